@@ -1,0 +1,22 @@
+# LibTorch from the `torch` wheel of Python_EXECUTABLE. find_package(Torch) is avoided: it fails for a CUDA wheel on a
+# machine without the toolkit.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+  OUTPUT_VARIABLE TORCH_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(NOT TORCH_ROOT)
+  message(FATAL_ERROR "${Python_EXECUTABLE} has no torch. Run `make setup`, or set Python_EXECUTABLE.")
+endif()
+
+find_library(TORCH_CPU_LIBRARY torch_cpu PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH REQUIRED)
+find_library(TORCH_C10_LIBRARY c10 PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH REQUIRED)
+find_library(TORCH_CUDA_LIBRARY torch_cuda PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+add_library(torch INTERFACE)
+target_include_directories(torch SYSTEM INTERFACE ${TORCH_ROOT}/include)
+target_link_libraries(torch INTERFACE ${TORCH_CPU_LIBRARY} ${TORCH_C10_LIBRARY} OpenMP::OpenMP_CXX)
+if(TORCH_CUDA_LIBRARY)
+  # Nothing refers to this library by name: it registers its kernels when it is loaded.
+  target_link_libraries(torch INTERFACE "-Wl,--push-state,--no-as-needed" ${TORCH_CUDA_LIBRARY} "-Wl,--pop-state")
+endif()

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace depthroute {
+
+// Physical cores that this process may use, within its affinity mask and its container's CPU quota.
+int available_cores();
+
+// The most resident memory that this process has held since it began or since reset_peak_memory.
+int64_t peak_memory_bytes();
+void reset_peak_memory();
+
+std::string processor_name();
+
+}  // namespace depthroute

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace depthroute::cli {
+
+struct Range {
+  double least = -std::numeric_limits<double>::infinity();
+  double most = std::numeric_limits<double>::infinity();
+};
+
+// A command's flags, bound to variables. A name such as "--kv-heads" is a flag, and one such as "MODEL" is
+// positional. A variable's value before parsing is its default; an optional stays empty unless given.
+class Flags {
+ public:
+  struct State;
+  explicit Flags(State& state) : state_(&state) {}
+
+  void add(const std::string& name, bool& value, const std::string& help);
+  void add(const std::string& name, int64_t& value, const std::string& help, Range range = {});
+  void add(const std::string& name, std::optional<int64_t>& value, const std::string& help, Range range = {});
+  void add(const std::string& name, double& value, const std::string& help, Range range = {});
+  void add(const std::string& name, std::optional<double>& value, const std::string& help, Range range = {});
+  void add(const std::string& name, std::string& value, const std::string& help,
+           const std::vector<std::string>& choices = {});
+  void add(const std::string& name, std::optional<std::string>& value, const std::string& help,
+           const std::vector<std::string>& choices = {});
+  void add(const std::string& name, std::vector<std::string>& values, const std::string& help);
+
+  // The flag or positional must be given, on the command line or in the TOML file.
+  void require(const std::string& name);
+  // Adds --config FILE: a TOML file whose keys are the flags' names. Flags win.
+  void allow_config_file();
+
+ private:
+  State* state_;
+};
+
+struct Command {
+  std::string name;
+  std::string summary;
+  std::string example;
+  // Declares the flags, and returns what to run once they are parsed.
+  std::function<void()> (*declare)(Flags& flags);
+};
+
+}  // namespace depthroute::cli

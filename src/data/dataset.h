@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+
+#include "base/files.h"
+#include "data/token_file.h"
+#include "text/tokenizer.h"
+
+namespace depthroute {
+
+// What --data names: a folder from `prepare`, a folder of llm.c shards, or one token file.
+struct Dataset {
+  TokenSequence train;
+  // Absent for a lone token file, or a folder without a held-out split.
+  std::optional<TokenSequence> held_out;
+  std::optional<Tokenizer> tokenizer;
+
+  static Dataset open(const Path& path);
+};
+
+}  // namespace depthroute

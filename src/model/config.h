@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/variant.h"
+
+namespace depthroute {
+
+enum class Backbone : std::uint8_t { llama, qwen3 };
+
+// As transformers' model_type spells them.
+std::string backbone_name(Backbone backbone);
+Backbone parse_backbone(std::string_view name);
+
+enum class RopeScaling : std::uint8_t { none, linear, llama3, yarn };
+
+// The fields are transformers' rope parameters.
+struct RopeConfig {
+  double theta = 10000;
+  RopeScaling scaling = RopeScaling::none;
+  double factor = 1;
+  int64_t original_max_positions = 0;
+  double low_freq_factor = 1;   // llama3
+  double high_freq_factor = 4;  // llama3
+  double beta_fast = 32;        // yarn
+  double beta_slow = 1;         // yarn
+  bool truncate = true;         // yarn
+  double attention_factor = 1;  // yarn: multiplies the cosines and sines
+};
+
+struct ModelConfig {
+  Backbone backbone = Backbone::qwen3;
+  int64_t layers = 0;
+  int64_t width = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_width = 0;
+  int64_t ffn = 0;
+  int64_t vocab = 0;
+  int64_t max_positions = 2048;
+  bool tied = true;
+  double eps = 1e-6;
+  double init_std = 0.02;
+  RopeConfig rope;
+  Variant variant;
+  std::optional<int64_t> bos_token;
+  std::vector<int64_t> eos_tokens;
+
+  bool has_qk_norm() const { return backbone == Backbone::qwen3; }
+};
+
+// Fails on sizes that are out of range or do not fit together, and on a variant that does not fit the depth.
+void validate(const ModelConfig& config);
+
+}  // namespace depthroute

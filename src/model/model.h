@@ -1,0 +1,54 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+
+#include "model/config.h"
+#include "model/kv_cache.h"
+#include "model/weights.h"
+
+namespace depthroute {
+
+struct ForwardOptions {
+  // If set, the tokens continue the cached ones and join them. Only without gradients.
+  KvCache* cache = nullptr;
+  // If defined, int64 [rows]: how many tokens at the start of each row, cached ones included, are padding.
+  at::Tensor padding = {};
+  // Recompute each sublayer in the backward pass instead of keeping its activations.
+  bool recompute = false;
+};
+
+// The one definition that training, scoring and generation share. Tokens are int64 [rows, length] on its device.
+class Model {
+ public:
+  // Validates the config and allocates the weights, which must then be initialised or loaded.
+  Model(ModelConfig config, const Placement& placement);
+
+  void initialize(uint64_t seed);
+
+  const ModelConfig& config() const { return config_; }
+  const Placement& placement() const { return placement_; }
+  const Weights& weights() const { return weights_; }
+
+  // The final norm's output, [rows, length, width].
+  at::Tensor hidden(const at::Tensor& tokens, const ForwardOptions& options = {}) const;
+
+  // These take hidden states [..., width] and targets [...], and give float32. A negative target counts as zero.
+  // `scale` times the summed negative log-likelihood, for backward(). It never holds all logits.
+  at::Tensor loss(const at::Tensor& hidden, const at::Tensor& targets, double scale) const;
+  // Each target's log-probability, without gradients. It never holds all logits.
+  at::Tensor log_probabilities(const at::Tensor& hidden, const at::Tensor& targets) const;
+  at::Tensor logits(const at::Tensor& hidden) const;
+
+ private:
+  const at::Tensor& head() const;
+
+  ModelConfig config_;
+  Placement placement_;
+  Weights weights_;
+  std::shared_ptr<const StreamPathway> stream_;
+  std::shared_ptr<const AttentionPathway> attention_;
+};
+
+}  // namespace depthroute

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace depthroute {
+
+enum class OptionKind : std::uint8_t { boolean, integer, real, choice, text };
+
+struct OptionSpec {
+  std::string name;
+  OptionKind kind;
+  std::string fallback;
+  std::string help;
+  std::vector<std::string> choices = {};
+};
+
+// A value for each of a pathway's options, in the order of its specs, checked and spelled canonically.
+class Options {
+ public:
+  Options() = default;
+  // Every option at its default.
+  explicit Options(const std::vector<OptionSpec>& specs);
+
+  // Fails on an unknown name or a value of the wrong kind, naming the nearest valid choice.
+  void set(std::string_view name, std::string_view value);
+
+  bool boolean(std::string_view name) const;
+  int64_t integer(std::string_view name) const;
+  double real(std::string_view name) const;
+  const std::string& text(std::string_view name) const;
+
+  const std::vector<std::pair<std::string, std::string>>& values() const { return values_; }
+
+ private:
+  const std::vector<OptionSpec>* specs_ = nullptr;
+  std::vector<std::pair<std::string, std::string>> values_;
+};
+
+}  // namespace depthroute

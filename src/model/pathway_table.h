@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "model/options.h"
+
+namespace depthroute {
+
+class AttentionPathway;
+class StreamPathway;
+struct ModelConfig;
+
+// A short name for a pathway with some options set: {"delta", "sources=outputs,read=add", …}.
+struct PathwayAlias {
+  std::string name;
+  std::string options;
+  std::string summary;
+};
+
+// Exactly one of the two factories is set. It fails on options that conflict or do not fit the model's depth.
+struct PathwayDefinition {
+  std::string name;
+  std::string summary;
+  std::vector<OptionSpec> options = {};
+  std::vector<PathwayAlias> aliases = {};
+  std::unique_ptr<StreamPathway> (*make_stream)(const Options&, const ModelConfig&) = nullptr;
+  std::unique_ptr<AttentionPathway> (*make_attention)(const Options&, const ModelConfig&) = nullptr;
+};
+
+const std::vector<PathwayDefinition>& pathway_table();
+
+}  // namespace depthroute

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "model/tensor_table.h"
+
+namespace depthroute {
+
+struct Placement {
+  at::Device device = at::kCPU;
+  at::ScalarType dtype = at::kFloat;  // of activations and matrix products: float32 or bfloat16
+  // Trainable weights are float32 leaves that require gradients. Otherwise matrices are stored in `dtype`.
+  bool trainable = false;
+};
+
+struct Parameter {
+  TensorSpec spec;
+  at::Tensor value;
+};
+
+// A model's tensors. Change a value in place (copy_ under NoGradGuard); never rebind it.
+class Weights {
+ public:
+  // Allocates without initialising.
+  Weights(const std::vector<TensorSpec>& table, const Placement& placement);
+
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+  const at::Tensor& operator[](const std::string& name) const;
+  // Undefined if the model has no such tensor.
+  at::Tensor find(const std::string& name) const;
+
+ private:
+  std::vector<Parameter> parameters_;
+  std::unordered_map<std::string, size_t> index_;
+};
+
+// A starting value depends only on the seed and the tensor's name, so all variants share their backbone's weights.
+void initialize(const Parameter& parameter, uint64_t seed, double deviation);
+
+}  // namespace depthroute

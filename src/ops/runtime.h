@@ -1,0 +1,36 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/core/ScalarType.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace depthroute::ops {
+
+// Process-wide choices of how ops run. They change results only by rounding.
+
+enum class Kernels : std::uint8_t { fused, plain };
+void set_kernels(Kernels kernels);
+Kernels kernels();
+
+// The CPU kernels' builds that this machine can run, best first: avx512-bf16, avx512, avx2, portable.
+std::vector<std::string> instruction_sets();
+// The best one, unless the environment variable DEPTHROUTE_ISA or set_instruction_set names another.
+std::string instruction_set();
+void set_instruction_set(std::string_view name);
+
+void set_threads(int threads);
+int threads();
+
+// bfloat16 where the device multiplies it natively, and float32 elsewhere.
+c10::ScalarType fastest_dtype(c10::Device device);
+
+// Makes CPU tensors come from a pool, so that a step reuses the last one's pages. For programs, not libraries.
+void install_buffer_pool();
+// Returns the pool's free pages to the system.
+void release_free_buffers();
+
+}  // namespace depthroute::ops

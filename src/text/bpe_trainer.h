@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "text/tokenizer.h"
+
+namespace depthroute {
+
+// Learns a byte-level BPE with one special token, <|endoftext|>. Memory is bounded however much text is added.
+class BpeTrainer {
+ public:
+  BpeTrainer();
+  BpeTrainer(const BpeTrainer&) = delete;
+  BpeTrainer& operator=(const BpeTrainer&) = delete;
+  ~BpeTrainer();
+
+  void add(std::string_view text);
+  // The vocabulary is smaller than asked for if the text runs out of pairs to merge.
+  Tokenizer train(int64_t vocabulary);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace depthroute

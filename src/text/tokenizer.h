@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+
+namespace depthroute {
+
+using Token = int32_t;
+
+// A BPE tokenizer in the `tokenizers` library's format. Copies are cheap, and every method is thread-safe.
+class Tokenizer {
+ public:
+  // `path` is a tokenizer.json or a folder that holds one.
+  static Tokenizer load(const Path& path);
+  static std::optional<Tokenizer> load_if_present(const Path& folder);
+  // Writes tokenizer.json and tokenizer_config.json, so that transformers' AutoTokenizer opens the folder.
+  void save(const Path& folder) const;
+
+  // A prompt, as the `tokenizers` library encodes it: special tokens in the text are recognised, and the
+  // post-processor's tokens are added.
+  std::vector<Token> encode(std::string_view text) const;
+  // Corpus text: a special token's spelling stays ordinary text, and nothing is added.
+  std::vector<Token> encode_plain(std::string_view text) const;
+
+  std::string decode(std::span<const Token> tokens) const;
+  // The raw bytes of one token, which may end inside a UTF-8 character. Empty for an id without a token.
+  std::string_view bytes_of(Token token) const;
+  bool is_special(Token token) const;
+
+  // One more than the largest id.
+  int64_t size() const;
+  std::optional<Token> end_of_text() const;
+  // Equal for tokenizers that give the same ids.
+  uint64_t fingerprint() const;
+
+  struct Definition;
+  explicit Tokenizer(std::shared_ptr<const Definition> definition) : definition_(std::move(definition)) {}
+
+ private:
+  std::shared_ptr<const Definition> definition_;
+};
+
+// Turns generated tokens into text as they come, holding back an unfinished UTF-8 character.
+class StreamingDecoder {
+ public:
+  explicit StreamingDecoder(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
+
+  std::string push(Token token);
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  std::string pending_;
+};
+
+}  // namespace depthroute
