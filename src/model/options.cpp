@@ -1,0 +1,78 @@
+#include "model/options.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace depthroute {
+namespace {
+
+std::string one_of(const OptionSpec& spec, std::string_view value, const std::vector<std::string>& choices) {
+  if (std::ranges::find(choices, value) == choices.end()) {
+    fail("option '", spec.name, "' cannot be '", value, "'; ", suggest(value, choices),
+         " (choices: ", join(choices, ", "), ")");
+  }
+  return std::string(value);
+}
+
+// One spelling for each value, so that equal variants have equal names.
+std::string canonical(const OptionSpec& spec, std::string_view value) {
+  switch (spec.kind) {
+    case OptionKind::boolean:
+      return one_of(spec, value, {"true", "false"});
+    case OptionKind::choice:
+      return one_of(spec, value, spec.choices);
+    case OptionKind::integer:
+      if (const auto number = parse_integer(value)) return std::to_string(*number);
+      fail("option '", spec.name, "' must be a whole number, not '", value, "'");
+    case OptionKind::real:
+      if (const auto number = parse_real(value)) return format_shortest(*number == 0 ? 0.0 : *number);
+      fail("option '", spec.name, "' must be a finite number, not '", value, "'");
+    case OptionKind::text:
+      break;
+  }
+  return std::string(value);
+}
+
+template <typename Number>
+Number checked(const std::optional<Number>& number, std::string_view name) {
+  if (!number) throw std::logic_error(concat("option '", name, "' is read as the wrong kind"));
+  return *number;
+}
+
+}  // namespace
+
+Options::Options(const std::vector<OptionSpec>& specs) : specs_(&specs) {
+  for (const OptionSpec& spec : specs) values_.emplace_back(spec.name, canonical(spec, spec.fallback));
+}
+
+void Options::set(std::string_view name, std::string_view value) {
+  require(!values_.empty(), "unknown option '", name, "': this pathway takes none");
+  std::vector<std::string> names;
+  for (size_t index = 0; index < values_.size(); ++index) {
+    const OptionSpec& spec = (*specs_)[index];
+    if (spec.name == name) {
+      values_[index].second = canonical(spec, value);
+      return;
+    }
+    names.push_back(spec.name);
+  }
+  fail("unknown option '", name, "'; ", suggest(name, names), " (options: ", join(names, ", "), ")");
+}
+
+bool Options::boolean(std::string_view name) const { return text(name) == "true"; }
+
+int64_t Options::integer(std::string_view name) const { return checked(parse_integer(text(name)), name); }
+
+double Options::real(std::string_view name) const { return checked(parse_real(text(name)), name); }
+
+const std::string& Options::text(std::string_view name) const {
+  for (const auto& [key, value] : values_) {
+    if (key == name) return value;
+  }
+  throw std::logic_error(concat("option '", name, "' is not declared"));
+}
+
+}  // namespace depthroute
