@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace depthroute {
 
@@ -14,8 +15,12 @@ using Path = std::filesystem::path;
 // The bytes of a file or pipe. One larger than `limit` is refused.
 std::string read_file(const Path& path, size_t limit);
 
-// Like read_file, but as UTF-8 however an editor saved it: drops a byte-order mark and converts UTF-16.
+// Like read_file, but as UTF-8 however an editor saved it: drops a byte-order mark and converts UTF-16. Text that is
+// not Unicode is read as Windows-1252, with a warning. Line ends are kept.
 std::string read_text_file(const Path& path, size_t limit);
+
+// The paths of a folder's entries, sorted by their bytes.
+std::vector<Path> list_folder(const Path& folder);
 
 void write_file_atomically(const Path& path, std::string_view bytes);
 
@@ -33,12 +38,15 @@ class AtomicFile {
 
  private:
   Path path_;
+  Path target_;  // `path_` with symbolic links followed
   Path temporary_;
+  size_t end_ = 0;
   int descriptor_ = -1;
 };
 
 // A folder that is filled under a temporary name and appears whole on commit, or not at all.
-// `path` must be absent or an empty folder.
+// `path` must be absent or an empty folder. Missing parents are created. A folder that exists is kept, since it may be
+// a mount point or a shell's working directory, and the finished entries are moved into it.
 class AtomicFolder {
  public:
   explicit AtomicFolder(Path path);
@@ -50,10 +58,17 @@ class AtomicFolder {
   void commit();
 
  private:
+  void claim_staging();
+  void discard() noexcept;
+
+  Path name_;  // as the user wrote it
   Path path_;
   Path staging_;
+  std::vector<Path> created_parents_;
+  int lock_ = -1;
 };
 
+// What a killed AtomicFolder left behind does not count as content.
 bool is_absent_or_empty_folder(const Path& path);
 
 // A read-only memory map.

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/files.h"
+#include "base/text_reader.h"
 
 namespace depthroute {
 
@@ -12,7 +13,11 @@ namespace depthroute {
 // CRLF and a missing last newline change nothing.
 class LineReader {
  public:
+  static constexpr size_t kMaxLineBytes = size_t{1} << 30U;
+
   explicit LineReader(const Path& path);
+  // Borrows `text`, whose owner is the one to warn about a guessed encoding.
+  explicit LineReader(TextReader& text);
   LineReader(const LineReader&) = delete;
   LineReader& operator=(const LineReader&) = delete;
   ~LineReader();

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
+#include <vector>
 
 namespace depthroute {
 
 // Physical cores that this process may use, within its affinity mask and its container's CPU quota.
 int available_cores();
+// The same for a given affinity mask, with /proc and /sys looked up under `root`.
+int available_cores(const std::vector<int>& allowed_cpus, const std::filesystem::path& root);
 
 // The most resident memory that this process has held since it began or since reset_peak_memory.
 int64_t peak_memory_bytes();

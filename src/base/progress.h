@@ -20,6 +20,7 @@ void notify(std::string_view message);
 void warn(std::string_view message);
 
 // Progress on stderr with the time left: a bar on a terminal, occasional plain lines elsewhere.
+// A total of 0 stands for an unknown one.
 class Progress {
  public:
   Progress(std::string label, int64_t total, int64_t already_done = 0);

@@ -9,6 +9,7 @@
 namespace depthroute {
 
 std::string_view trim(std::string_view text);
+// Keeps empty parts, so there is always one more part than there are separators.
 std::vector<std::string> split(std::string_view text, char separator);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
@@ -25,7 +26,7 @@ std::string format_duration(double seconds);           // 3m07s
 std::string format_fixed(double value, int decimals);  // 3.142
 std::string format_shortest(double value);             // the shortest text that parses back to `value`
 
-// Aligned columns under a header: the first to the left, the others to the right.
+// Aligned columns under a header: the first to the left, the others to the right. Every line ends in a newline.
 std::string format_table(const std::vector<std::string>& header, const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace depthroute

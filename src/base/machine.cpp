@@ -1,0 +1,123 @@
+#include "base/machine.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/strings.h"
+
+namespace depthroute {
+namespace {
+
+constexpr double kUnlimited = std::numeric_limits<double>::infinity();
+
+// Empty for a file that this kernel or container lacks.
+std::vector<std::string> lines_of(const Path& path) {
+  std::vector<std::string> lines;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) lines.push_back(line);
+  return lines;
+}
+
+std::string first_line(const Path& path) {
+  const std::vector<std::string> lines = lines_of(path);
+  return lines.empty() ? "" : lines.front();
+}
+
+// The value of the first "key: value" line.
+std::optional<std::string> find_field(const Path& path, std::string_view key) {
+  for (const std::string_view line : lines_of(path)) {
+    const size_t colon = line.find(':');
+    if (colon != std::string_view::npos && trim(line.substr(0, colon)) == key) {
+      return std::string(trim(line.substr(colon + 1)));
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<int> affinity() {
+  std::array<cpu_set_t, 8> mask{};  // one set holds only 1,024 processors
+  const bool known = sched_getaffinity(0, sizeof(mask), mask.data()) == 0;
+  const size_t count = known ? mask.size() * CPU_SETSIZE : std::thread::hardware_concurrency();
+  std::vector<int> cpus;
+  for (size_t cpu = 0; cpu < count; ++cpu) {
+    if (!known || CPU_ISSET_S(cpu, sizeof(mask), mask.data())) cpus.push_back(static_cast<int>(cpu));
+  }
+  return cpus;
+}
+
+// Threads of one core list the same siblings.
+size_t count_physical_cores(const std::vector<int>& cpus, const Path& root) {
+  std::set<std::string> cores;
+  for (const int cpu : cpus) {
+    const std::string siblings =
+        first_line(root / concat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
+    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+  }
+  return cores.size();
+}
+
+// "max" (version 2) and -1 (version 1) mean no limit.
+double quota_of_group(const Path& group) {
+  std::vector<std::string> fields = split(first_line(group / "cpu.max"), ' ');
+  if (fields.size() != 2) fields = {first_line(group / "cpu.cfs_quota_us"), first_line(group / "cpu.cfs_period_us")};
+  const double quota = parse_real(fields[0]).value_or(0);
+  const double period = parse_real(fields[1]).value_or(0);
+  return quota > 0 && period > 0 ? quota / period : kUnlimited;
+}
+
+// Every ancestor limits a group. A container may see its own group at the mount point, whatever its name outside.
+double tightest_quota(Path folder, const Path& group) {
+  double quota = quota_of_group(folder);
+  for (const Path& part : group.relative_path()) quota = std::min(quota, quota_of_group(folder /= part));
+  return quota;
+}
+
+double cpu_quota(const Path& root) {
+  const Path mounts = root / "sys/fs/cgroup";
+  double quota = kUnlimited;
+  for (const std::string& line : lines_of(root / "proc/self/cgroup")) {
+    const std::vector<std::string> fields = split(line, ':');  // id:controllers:group
+    if (fields.size() < 3) continue;
+    const Path group = line.substr(fields[0].size() + fields[1].size() + 2);
+    if (fields[1].empty()) quota = std::min(quota, tightest_quota(mounts, group));
+    if (std::ranges::count(split(fields[1], ','), "cpu") > 0) {
+      quota = std::min({quota, tightest_quota(mounts / fields[1], group), tightest_quota(mounts / "cpu", group)});
+    }
+  }
+  return quota;
+}
+
+}  // namespace
+
+int available_cores(const std::vector<int>& allowed_cpus, const Path& root) {
+  // Rounds down, since one throttled thread stalls all the others at the next barrier.
+  const double cores = std::min(static_cast<double>(count_physical_cores(allowed_cpus, root)), cpu_quota(root));
+  return std::max(1, static_cast<int>(std::floor(cores)));
+}
+
+int available_cores() { return available_cores(affinity(), "/"); }
+
+int64_t peak_memory_bytes() {
+  const std::string peak = find_field("/proc/self/status", "VmHWM").value_or("");
+  if (const auto kibibytes = parse_integer(split(peak, ' ').front())) return *kibibytes * 1024;
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+void reset_peak_memory() { std::ofstream("/proc/self/clear_refs") << "5"; }
+
+std::string processor_name() { return find_field("/proc/cpuinfo", "model name").value_or("unknown processor"); }
+
+}  // namespace depthroute
