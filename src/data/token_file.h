@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/files.h"
@@ -10,6 +11,7 @@
 namespace depthroute {
 
 // The tokens of one or more memory-mapped token files, read as one sequence. Copies are cheap.
+// A file has one of llm.c's two headers, or is nanoGPT's: bare uint16 in a file named train.bin or val.bin.
 class TokenSequence {
  public:
   TokenSequence() = default;
@@ -19,7 +21,7 @@ class TokenSequence {
   void read(int64_t start, std::span<int64_t> tokens) const;
   // Fails, naming the file and the position, at the first token outside the vocabulary.
   void require_below(int64_t vocabulary) const;
-  // Changes when the tokens do, wherever the files lie. Quick on any size.
+  // Changes when the tokens do, wherever the files lie. Quick on any size: past 4 million tokens it takes a sample.
   uint64_t fingerprint() const;
   // For messages: the file, or the folder of several.
   Path name() const;
@@ -27,6 +29,29 @@ class TokenSequence {
  private:
   struct Shard;
   std::vector<std::shared_ptr<const Shard>> shards_;
+  std::vector<int64_t> ends_;  // the position after each shard's last token
+};
+
+// Writes one llm.c token file, of uint16 if the vocabulary allows. Without a commit, nothing appears.
+class TokenFileWriter {
+ public:
+  // llm.c's header counts tokens in an int32.
+  static constexpr int64_t kMaxTokens = INT32_MAX;
+
+  TokenFileWriter(const Path& path, int64_t vocabulary);
+
+  int64_t size() const { return size_; }
+  void append(std::span<const int32_t> tokens);
+  void commit();
+
+ private:
+  void flush();
+
+  Path path_;
+  AtomicFile file_;
+  int64_t vocabulary_;
+  int64_t size_ = 0;
+  std::string buffer_;
 };
 
 }  // namespace depthroute

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+
+namespace depthroute {
+
+// dataset.json, which says what a folder from `prepare` holds.
+struct Manifest {
+  static constexpr std::string_view kFileName = "dataset.json";
+
+  struct Split {
+    std::vector<std::string> files;
+    int64_t documents = 0;
+    int64_t bytes = 0;  // of UTF-8 text
+    int64_t tokens = 0;
+  };
+
+  int64_t vocabulary = 0;
+  Split train;
+  Split held_out;
+
+  static Manifest read(const Path& folder);
+  void write(const Path& folder) const;
+  std::string to_json_line() const;
+};
+
+}  // namespace depthroute

@@ -1,0 +1,204 @@
+#include "data/token_file.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/strings.h"
+
+namespace depthroute {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "token files are little-endian");
+
+constexpr size_t kHeaderBytes = 256 * sizeof(int32_t);
+using HeaderFields = std::array<int32_t, 3>;  // magic number, version, token count; the rest is zero
+
+struct Format {
+  int32_t magic;
+  int32_t version;
+  size_t token_bytes;
+};
+constexpr Format kNarrow{20240520, 1, sizeof(uint16_t)};
+constexpr Format kWide{20240801, 7, sizeof(uint32_t)};
+
+const Format& format_for(int64_t vocabulary) { return vocabulary <= UINT16_MAX + 1 ? kNarrow : kWide; }
+
+struct Payload {
+  std::string_view bytes;
+  size_t token_bytes;
+};
+
+HeaderFields header_fields(std::string_view bytes) {
+  HeaderFields fields{};
+  std::memcpy(fields.data(), bytes.data(), std::min(bytes.size(), sizeof(fields)));
+  return fields;
+}
+
+Payload after_header(std::string_view bytes, const Format& format, const Path& path) {
+  require(bytes.size() >= kHeaderBytes, path, " is truncated: it ends inside its header");
+  const auto [magic, version, count] = header_fields(bytes);
+  require(version == format.version, path, " has token file version ", version, "; this release reads version ",
+          format.version);
+  require(count >= 0, path, " is damaged: its header gives a negative token count");
+  bytes.remove_prefix(kHeaderBytes);
+  const size_t expected = static_cast<size_t>(count) * format.token_bytes;
+  require(bytes.size() >= expected, path, " is truncated: its header promises ", format_count(count),
+          " tokens, but it holds ", format_count(static_cast<int64_t>(bytes.size() / format.token_bytes)));
+  require(bytes.size() == expected, path, " is longer than its header says: ", bytes.size() - expected,
+          " bytes follow its ", format_count(count), " tokens");
+  return {bytes, format.token_bytes};
+}
+
+// Wider integers below 2^18 or so, read as uint16, put a tiny number in every second place.
+bool looks_wider_than_uint16(std::string_view start) {
+  if (start.size() < 64) return false;
+  for (size_t at = 2; at + 1 < start.size(); at += 4) {
+    if (static_cast<unsigned char>(start[at]) > 3 || start[at + 1] != 0) return false;
+  }
+  // A vocabulary of four tokens has tiny numbers everywhere.
+  return std::ranges::any_of(start, [](char byte) { return static_cast<unsigned char>(byte) > 3; });
+}
+
+bool looks_like_text(std::string_view start) {
+  const auto is_control = [](char byte) { return byte >= 0 && byte < ' ' && (byte < '\t' || byte > '\r'); };
+  return start.size() >= 64 && std::ranges::none_of(start, is_control);
+}
+
+// Any bytes at all can pass for bare uint16, so only nanoGPT's names are taken, and only if nothing speaks against it.
+Payload without_header(std::string_view bytes, const Path& path) {
+  const std::string_view start = bytes.substr(0, 4096);
+  const bool named_like_nanogpt = path.filename() == "train.bin" || path.filename() == "val.bin";
+  const bool other_format = start.starts_with("\x93NUMPY") || start.starts_with("PK\x03\x04") || looks_like_text(start);
+  require(named_like_nanogpt && !other_format, path,
+          " is not a token file: it has no llm.c header and is not nanoGPT's train.bin or val.bin; "
+          "'depthroute prepare' turns text into token files");
+  const bool padded_like_header = start.size() >= kHeaderBytes && start.find_first_not_of('\0', 12) >= kHeaderBytes;
+  require(!padded_like_header, path, " has a header with the unknown magic number ", header_fields(bytes)[0]);
+  require(bytes.size() % sizeof(uint16_t) == 0, path, " is truncated: it ends inside a token");
+  require(!looks_wider_than_uint16(start), path,
+          " seems to hold 32- or 64-bit tokens, but a token file without a header must be uint16");
+  return {bytes, sizeof(uint16_t)};
+}
+
+Payload find_tokens(std::string_view bytes, const Path& path) {
+  require(!bytes.empty(), path, " is empty");
+  for (const Format& format : {kNarrow, kWide}) {
+    if (header_fields(bytes)[0] == format.magic) return after_header(bytes, format, path);
+  }
+  return without_header(bytes, path);
+}
+
+}  // namespace
+
+struct TokenSequence::Shard {
+  explicit Shard(const Path& path) : path(path), file(path), payload(find_tokens(file.bytes(), path)) {}
+
+  // Calls `visitor` with the tokens in their stored type. Wide ones count as signed, to show a stray -1 or -100.
+  template <typename Visitor>
+  void visit(const Visitor& visitor) const {
+    if (payload.token_bytes == sizeof(uint16_t)) {
+      visitor(std::span(reinterpret_cast<const uint16_t*>(payload.bytes.data()), size()));
+    } else {
+      visitor(std::span(reinterpret_cast<const int32_t*>(payload.bytes.data()), size()));
+    }
+  }
+
+  size_t size() const { return payload.bytes.size() / payload.token_bytes; }
+
+  Path path;
+  MappedFile file;
+  Payload payload;
+};
+
+TokenSequence::TokenSequence(const std::vector<Path>& files) {
+  for (const Path& file : files) {
+    shards_.push_back(std::make_shared<const Shard>(file));
+    ends_.push_back(size() + static_cast<int64_t>(shards_.back()->size()));
+  }
+}
+
+int64_t TokenSequence::size() const { return ends_.empty() ? 0 : ends_.back(); }
+
+void TokenSequence::read(int64_t start, std::span<int64_t> tokens) const {
+  if (start < 0 || start > size() - std::ssize(tokens)) {
+    fail(name(), " has ", format_count(size()), " tokens: cannot read ", tokens.size(), " from position ", start);
+  }
+  while (!tokens.empty()) {
+    const auto index = static_cast<size_t>(std::ranges::upper_bound(ends_, start) - ends_.begin());
+    const auto left_in_shard = static_cast<size_t>(ends_[index] - start);
+    const size_t count = std::min(left_in_shard, tokens.size());
+    shards_[index]->visit(
+        [&](auto stored) { std::ranges::copy(stored.last(left_in_shard).first(count), tokens.begin()); });
+    tokens = tokens.subspan(count);
+    start += static_cast<int64_t>(count);
+  }
+}
+
+void TokenSequence::require_below(int64_t vocabulary) const {
+  for (const auto& shard : shards_) {
+    // Saves reading a huge file whose type cannot hold a bad id.
+    if (shard->payload.token_bytes == sizeof(uint16_t) && vocabulary > UINT16_MAX) continue;
+    shard->visit([&](auto stored) {
+      const auto bad = std::ranges::find_if(stored, [vocabulary](int64_t id) { return id < 0 || id >= vocabulary; });
+      if (bad == stored.end()) return;
+      fail(shard->path, ": token ", *bad, " at position ", bad - stored.begin(), " is ",
+           *bad < 0 ? "negative, and so " : "", "outside the vocabulary of ", vocabulary);
+    });
+  }
+}
+
+// Hashes the length and evenly spread windows, which cover every token of a sequence of up to 4 million.
+uint64_t TokenSequence::fingerprint() const {
+  constexpr int64_t kWindows = 256;
+  constexpr int64_t kWindowTokens = 16384;
+  const int64_t width = std::min(size(), kWindowTokens);
+  const int64_t windows = std::min(kWindows, size() / kWindowTokens + 2);
+  std::vector<int64_t> window(static_cast<size_t>(width));
+  uint64_t hash = scramble(static_cast<uint64_t>(size()));
+  for (int64_t index = 0; index < windows; ++index) {
+    read((size() - width) * index / (windows - 1), window);
+    for (const int64_t token : window) hash = scramble(hash + static_cast<uint64_t>(token) + 1);
+  }
+  return hash;
+}
+
+Path TokenSequence::name() const {
+  if (shards_.empty()) return "an empty token sequence";
+  const Path& first = shards_.front()->path;
+  if (shards_.size() == 1) return first;
+  return first.has_parent_path() ? first.parent_path() : ".";
+}
+
+TokenFileWriter::TokenFileWriter(const Path& path, int64_t vocabulary)
+    : path_(path), file_(path), vocabulary_(vocabulary), buffer_(kHeaderBytes, '\0') {}
+
+void TokenFileWriter::append(std::span<const int32_t> tokens) {
+  require(std::ssize(tokens) <= kMaxTokens - size_, path_, " cannot hold more than ", kMaxTokens, " tokens");
+  const size_t token_bytes = format_for(vocabulary_).token_bytes;
+  for (const int32_t& token : tokens) {
+    if (token < 0 || token >= vocabulary_)
+      fail(path_, ": token ", token, " is outside the vocabulary of ", vocabulary_);
+    buffer_.append(reinterpret_cast<const char*>(&token), token_bytes);
+  }
+  size_ += std::ssize(tokens);
+  if (buffer_.size() >= size_t{1} << 20U) flush();
+}
+
+void TokenFileWriter::commit() {
+  flush();
+  const Format& format = format_for(vocabulary_);
+  const HeaderFields fields{format.magic, format.version, static_cast<int32_t>(size_)};
+  file_.write_at(0, {reinterpret_cast<const char*>(fields.data()), sizeof(fields)});
+  file_.commit();
+}
+
+void TokenFileWriter::flush() {
+  file_.write(buffer_);
+  buffer_.clear();
+}
+
+}  // namespace depthroute
