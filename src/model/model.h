@@ -35,9 +35,9 @@ class Model {
   at::Tensor hidden(const at::Tensor& tokens, const ForwardOptions& options = {}) const;
 
   // These take hidden states [..., width] and targets [...], and give float32. A negative target counts as zero.
-  // `scale` times the summed negative log-likelihood, for backward(). It never holds all logits.
+  // `scale` times the summed negative log-likelihood, for backward().
   at::Tensor loss(const at::Tensor& hidden, const at::Tensor& targets, double scale) const;
-  // Each target's log-probability, without gradients. It never holds all logits.
+  // Each target's log-probability, without gradients.
   at::Tensor log_probabilities(const at::Tensor& hidden, const at::Tensor& targets) const;
   at::Tensor logits(const at::Tensor& hidden) const;
 
@@ -47,6 +47,7 @@ class Model {
   ModelConfig config_;
   Placement placement_;
   Weights weights_;
+  at::Tensor rope_frequencies_;
   std::shared_ptr<const StreamPathway> stream_;
   std::shared_ptr<const AttentionPathway> attention_;
 };

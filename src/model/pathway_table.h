@@ -29,6 +29,12 @@ struct PathwayDefinition {
   std::unique_ptr<AttentionPathway> (*make_attention)(const Options&, const ModelConfig&) = nullptr;
 };
 
+// A factory for a pathway class whose constructor takes the options and the config.
+template <typename Interface, typename Pathway>
+std::unique_ptr<Interface> construct(const Options& options, const ModelConfig& config) {
+  return std::make_unique<Pathway>(options, config);
+}
+
 const std::vector<PathwayDefinition>& pathway_table();
 
 }  // namespace depthroute

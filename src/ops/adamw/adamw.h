@@ -6,6 +6,9 @@
 
 namespace depthroute::ops {
 
+// Added to the norm when clipping, as in torch.nn.utils.clip_grad_norm_.
+constexpr double kClipEpsilon = 1e-6;
+
 // All float32 and contiguous.
 struct AdamWSlot {
   at::Tensor weight;

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <vector>
+
+#include "model/kv_cache.h"
+#include "model/weights.h"
+#include "ops/heads/heads.h"
+
+namespace depthroute {
+
+// One layer's attention in one forward pass.
+struct AttentionSite {
+  int64_t layer;  // from 0
+  const Weights* weights;
+  KvCache* cache;
+  at::Tensor padding;
+
+  // The new tokens' keys or values, after the earlier tokens' if generating. Call each at most once: it caches them.
+  at::Tensor all_keys(const at::Tensor& fresh) const;
+  at::Tensor all_values(const at::Tensor& fresh) const;
+  at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values) const;
+};
+
+// Decides what attention mixes. This class itself is the baseline.
+class AttentionPathway {
+ public:
+  virtual ~AttentionPathway() = default;
+
+  virtual std::vector<TensorSpec> tensors() const { return {}; }
+  // A layer without the projection has neither its tensors nor its cache.
+  virtual bool projects_keys(int64_t /*layer*/) const { return true; }
+  virtual bool projects_values(int64_t /*layer*/) const { return true; }
+
+  // What enters the layer's output projection. `carried` holds what earlier layers left for later ones. A layer only
+  // appends to it, and keeps no other state, so that it can be recomputed.
+  virtual at::Tensor attend(const AttentionSite& site, const ops::Heads& heads, std::vector<at::Tensor>& carried) const;
+};
+
+std::unique_ptr<AttentionPathway> make_attention_pathway(const ModelConfig& config);
+
+}  // namespace depthroute

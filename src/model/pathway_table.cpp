@@ -1,0 +1,22 @@
+#include "model/pathway_table.h"
+
+// One line for each pathway: the file stream/NAME.cpp or attention/NAME.cpp defines NAME_pathway().
+// clang-format off
+#define DEPTHROUTE_PATHWAYS(PATHWAY) \
+  PATHWAY(route)                     \
+  PATHWAY(resformer)                 \
+  PATHWAY(svformer)
+// clang-format on
+
+namespace depthroute {
+
+#define DECLARE(name) PathwayDefinition name##_pathway();
+DEPTHROUTE_PATHWAYS(DECLARE)
+
+const std::vector<PathwayDefinition>& pathway_table() {
+#define DEFINITION(name) name##_pathway(),
+  static const std::vector<PathwayDefinition> table = {DEPTHROUTE_PATHWAYS(DEFINITION)};
+  return table;
+}
+
+}  // namespace depthroute

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <vector>
+
+#include "model/weights.h"
+#include "ops/norm/norm.h"
+
+namespace depthroute {
+
+// The residual stream during one forward pass.
+class StreamPass {
+ public:
+  virtual ~StreamPass() = default;
+
+  // Takes the output of the last of `done` sublayers (undefined if none is done), and gives the normalised input
+  // of the next one or, after all of them, of the head.
+  virtual at::Tensor next(int64_t done, const at::Tensor& output, const ops::Norm& norm) = 0;
+};
+
+// Decides what each sublayer reads. This class itself is the baseline.
+class StreamPathway {
+ public:
+  virtual ~StreamPathway() = default;
+
+  virtual std::vector<TensorSpec> tensors() const { return {}; }
+  // `embedding` is float32, and `dtype` is the type of the sublayers' inputs and outputs.
+  virtual std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
+                                            at::ScalarType dtype) const;
+};
+
+std::unique_ptr<StreamPathway> make_stream_pathway(const ModelConfig& config);
+
+}  // namespace depthroute

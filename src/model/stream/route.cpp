@@ -1,0 +1,209 @@
+// Depth routing: each sublayer reads a softmax-weighted sum of earlier outputs, states or blocks.
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "model/stream/pathway.h"
+#include "ops/readout/readout.h"
+#include "ops/sum/sum.h"
+
+namespace depthroute {
+namespace {
+
+enum class Sources : std::uint8_t { outputs, states, blocks, published_blocks };
+
+Sources parse_sources(const std::string& name) {
+  if (name == "outputs") return Sources::outputs;
+  if (name == "states") return Sources::states;
+  return name == "blocks" ? Sources::blocks : Sources::published_blocks;
+}
+
+struct RouteSettings {
+  RouteSettings(const Options& options, const ModelConfig& config)
+      : sources(parse_sources(options.text("sources"))),
+        replace(options.text("read") == "replace"),
+        reads_unfinished_block(sources == Sources::blocks && (replace || options.boolean("partial"))),
+        null(options.boolean("null")),
+        gate(options.boolean("gate")),
+        sublayers(2 * config.layers),
+        width(config.width) {
+    const int64_t blocks = options.integer("blocks");
+    require(blocks >= 1, "route: blocks=", blocks, " is out of range; the nearest valid value is 1");
+    require(!options.boolean("partial") || sources == Sources::blocks, "route: partial=true needs sources=blocks");
+    require(!(replace && null), "route: null=true needs read=add");
+    require(!(replace && gate), "route: gate=true needs read=add");
+    block_size = 2 * ((config.layers - 1) / blocks + 1);
+  }
+
+  // With read=replace, the final norm has a readout too.
+  int64_t readouts() const { return sublayers + (replace ? 1 : 0); }
+
+  std::string tensor(int64_t readout, std::string_view suffix) const {
+    if (readout == sublayers) return concat("model.final_", suffix);
+    return layer_tensor(readout / 2, readout % 2 == 0 ? "attn_" : "mlp_").append(suffix);
+  }
+
+  Sources sources;
+  bool replace;
+  bool reads_unfinished_block;
+  bool null;
+  bool gate;
+  int64_t sublayers;
+  int64_t width;
+  int64_t block_size = 0;
+};
+
+class RoutePass final : public StreamPass {
+ public:
+  RoutePass(const RouteSettings& settings, const Weights& weights, const at::Tensor& embedding, at::ScalarType dtype)
+      : settings_(settings),
+        weights_(&weights),
+        dtype_(dtype),
+        readouts_(ops::begin_readouts(queries(), dtype)),
+        stream_(embedding),
+        previous_source_(embedding) {}
+
+  at::Tensor next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
+    if (done == settings_.readouts()) return ops::add_norm(stream_, output, norm).normed;
+    // Where the sources are made of states, the stream advances here. Elsewhere the readout does that on its way.
+    const bool reads_states = settings_.sources == Sources::states || settings_.sources == Sources::published_blocks;
+    const bool advances_here = done > 0 && (settings_.replace ? reads_states : settings_.sources == Sources::states);
+    const at::Tensor last_state = stream_;
+    if (advances_here) stream_ = ops::weighted_sum({stream_, output}, {}, at::kFloat);
+
+    const ops::StreamStep step = readouts_->next({
+        .stream = settings_.replace ? at::Tensor() : stream_,
+        .update = settings_.replace || advances_here ? at::Tensor() : output,
+        .source = new_source(done, output, last_state),
+        .null = settings_.null ? weight(done, "null_source") : at::Tensor(),
+        .gate = settings_.gate ? weight(done, "res_alpha") : at::Tensor(),
+        .norm = norm,
+    });
+    if (!settings_.replace) stream_ = step.stream;
+    return step.normed;
+  }
+
+ private:
+  const at::Tensor& weight(int64_t readout, std::string_view suffix) const {
+    return (*weights_)[settings_.tensor(readout, suffix)];
+  }
+
+  at::Tensor queries() const {
+    std::vector<at::Tensor> projections;
+    std::vector<at::Tensor> gains;
+    for (int64_t readout = 0; readout < settings_.readouts(); ++readout) {
+      projections.push_back(weight(readout, "res_proj.weight"));
+      gains.push_back(weight(readout, "res_norm.weight"));
+    }
+    return at::cat(projections).mul(at::stack(gains));
+  }
+
+  ops::Source lasting(const at::Tensor& values, int64_t first_reader) const {
+    return {values.to(dtype_), first_reader, settings_.readouts()};
+  }
+
+  ops::Source new_source(int64_t done, const at::Tensor& output, const at::Tensor& last_state) {
+    // With read=add the first sublayer does not read the embedding.
+    if (done == 0) return lasting(stream_, settings_.replace ? 0 : 1);
+    switch (settings_.sources) {
+      case Sources::outputs:
+        return lasting(output, done);
+      case Sources::states:
+        return lasting(stream_, done);
+      case Sources::blocks:
+        return block_source(done, output);
+      case Sources::published_blocks:
+        if (done == 1 || (done - 1) % settings_.block_size != 0) return {};
+        previous_source_ = last_state.sub(previous_source_);
+        return lasting(previous_source_, done);
+    }
+    return {};
+  }
+
+  // A block is the float32 sum of its outputs, never a difference of states, which would lose a small block.
+  ops::Source block_source(int64_t done, const at::Tensor& output) {
+    block_terms_.push_back(output);
+    if (done % settings_.block_size == 0) {
+      return lasting(ops::weighted_sum(std::exchange(block_terms_, {}), {}, dtype_), done);
+    }
+    if (!settings_.reads_unfinished_block) return {};
+    if (block_terms_.size() > 1) block_terms_ = {ops::weighted_sum(block_terms_, {}, at::kFloat)};
+    return {block_terms_[0].to(dtype_), done, done + 1};
+  }
+
+  RouteSettings settings_;
+  const Weights* weights_;
+  at::ScalarType dtype_;
+  std::unique_ptr<ops::Readouts> readouts_;
+  at::Tensor stream_;
+  at::Tensor previous_source_;
+  std::vector<at::Tensor> block_terms_;
+};
+
+class Route final : public StreamPathway {
+ public:
+  Route(const Options& options, const ModelConfig& config) : settings_(options, config) {}
+
+  std::vector<TensorSpec> tensors() const override {
+    std::vector<TensorSpec> specs;
+    for (int64_t readout = 0; readout < settings_.readouts(); ++readout) {
+      const auto add = [&](std::string_view suffix, std::vector<int64_t> shape, float start) {
+        specs.push_back({settings_.tensor(readout, suffix), std::move(shape), TensorRole::pathway, {start}});
+      };
+      add("res_proj.weight", {1, settings_.width}, 0);
+      add("res_norm.weight", {settings_.width}, 1);
+      if (settings_.null) add("null_source", {settings_.width}, 0);
+      if (settings_.gate) add("res_alpha", {}, 0);
+    }
+    return specs;
+  }
+
+  std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
+                                    at::ScalarType dtype) const override {
+    return std::make_unique<RoutePass>(settings_, weights, embedding, dtype);
+  }
+
+ private:
+  RouteSettings settings_;
+};
+
+}  // namespace
+
+PathwayDefinition route_pathway() {
+  return {
+      .name = "route",
+      .summary = "each sublayer reads a softmax-weighted sum of earlier sources",
+      .options =
+          {
+              {"sources",
+               OptionKind::choice,
+               "outputs",
+               "what is read",
+               {"outputs", "states", "blocks", "published-blocks"}},
+              {"read",
+               OptionKind::choice,
+               "add",
+               "add the readout to the stream, or read it instead",
+               {"add", "replace"}},
+              {"blocks", OptionKind::integer, "4", "at most this many blocks"},
+              {"partial", OptionKind::boolean, "false", "also read the unfinished block (sources=blocks)"},
+              {"null", OptionKind::boolean, "false", "also read a learned source (read=add)"},
+              {"gate", OptionKind::boolean, "false", "scale the readout by a learned gate that starts at 0 (read=add)"},
+          },
+      .aliases =
+          {
+              {"delta", "sources=outputs,read=add", "Delta Attention Residuals"},
+              {"delta-block", "sources=blocks,read=add", "Delta Block, as its paper's equation has it"},
+              {"delta-block-published", "sources=published-blocks,read=add",
+               "Delta Block, as its authors' code has it"},
+              {"attnres", "sources=blocks,read=replace", "Block Attention Residuals"},
+              {"attnres-full", "sources=outputs,read=replace", "Full Attention Residuals"},
+          },
+      .make_stream = construct<StreamPathway, Route>,
+  };
+}
+
+}  // namespace depthroute

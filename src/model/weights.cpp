@@ -1,0 +1,53 @@
+#include "model/weights.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
+
+#include "base/error.h"
+#include "base/random.h"
+
+namespace depthroute {
+
+Weights::Weights(const std::vector<TensorSpec>& table, const Placement& placement) {
+  for (size_t first = 0; first < table.size();) {
+    size_t end = first + 1;
+    int64_t elements = table[first].elements();
+    for (; end < table.size() && table[end].follows_previous; ++end) elements += table[end].elements();
+
+    const bool narrow = table[first].role == TensorRole::matrix && !placement.trainable;
+    const at::Tensor storage =
+        at::empty({elements}, at::TensorOptions(placement.device).dtype(narrow ? placement.dtype : at::kFloat));
+    for (int64_t offset = 0; first < end; offset += table[first++].elements()) {
+      const TensorSpec& spec = table[first];
+      // tensor_data makes the slice a leaf of its own, not a view.
+      const at::Tensor value = storage.narrow(0, offset, spec.elements()).view(spec.shape).tensor_data();
+      index_.emplace(spec.name, parameters_.size());
+      parameters_.push_back({spec, value.requires_grad_(placement.trainable)});
+    }
+  }
+}
+
+const at::Tensor& Weights::operator[](const std::string& name) const {
+  const auto found = index_.find(name);
+  require(found != index_.end(), "the model has no tensor ", name);
+  return parameters_[found->second].value;
+}
+
+at::Tensor Weights::find(const std::string& name) const { return index_.contains(name) ? (*this)[name] : at::Tensor(); }
+
+void initialize(const Parameter& parameter, uint64_t seed, double deviation) {
+  const at::NoGradGuard no_gradients;
+  const TensorSpec& spec = parameter.spec;
+  if (spec.role == TensorRole::matrix) {
+    // Drawn on the CPU in float32, so that neither the device nor the type changes the values.
+    const at::Generator generator = at::detail::createCPUGenerator(hash_bytes(spec.name, seed));
+    parameter.value.copy_(at::empty(spec.shape, at::kFloat).normal_(0, deviation, generator));
+  } else if (spec.start.size() == 1) {
+    parameter.value.fill_(spec.start[0]);
+  } else {
+    parameter.value.copy_(at::tensor(at::ArrayRef<float>(spec.start), at::kFloat).view(spec.shape));
+  }
+}
+
+}  // namespace depthroute

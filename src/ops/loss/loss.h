@@ -1,0 +1,19 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace depthroute::ops {
+
+// The vocabulary projection of hidden [..., width] by head [vocabulary, width], with its softmax. Targets are int64
+// [...], and a negative one counts as zero. The fused forms hold the logits of only a few rows at a time.
+
+// `scale` times the summed negative log-likelihood, as a float32 scalar.
+at::Tensor cross_entropy(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets, double scale);
+at::Tensor cross_entropy_plain(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets,
+                               double scale);
+
+// Each target's log-probability in float32, without gradients.
+at::Tensor log_probabilities(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets);
+at::Tensor log_probabilities_plain(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets);
+
+}  // namespace depthroute::ops

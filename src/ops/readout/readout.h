@@ -1,0 +1,45 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "ops/norm/norm.h"
+
+namespace depthroute::ops {
+
+// A tensor [..., width] in the norm's type, which readouts [first_reader, end_reader) read.
+struct Source {
+  at::Tensor values;
+  int64_t first_reader = 0;
+  int64_t end_reader = 0;
+};
+
+// What one sublayer gives its readout. Any tensor but the norm's gain may be undefined.
+struct ReadoutInput {
+  at::Tensor stream;  // float32. Without one, the readout alone is normalised.
+  at::Tensor update;  // added to the stream
+  Source source;      // new at this sublayer
+  at::Tensor null;    // float32 [width]: one more source, the same for all tokens
+  at::Tensor gate;    // a float32 scalar that multiplies the readout
+  Norm norm;
+};
+
+// The readouts of one forward pass, in order. Per token, readout l with the query q = queries[l] computes
+//
+//   e_i = q · s_i / rms(s_i)      r = Σ softmax(e)_i s_i      normed = norm(stream + update + gate · r)
+//
+// over the sources that name it as a reader. With none, r is zero.
+class Readouts {
+ public:
+  virtual ~Readouts() = default;
+
+  virtual StreamStep next(const ReadoutInput& input) = 0;
+};
+
+// `queries` is float32 [readouts, width].
+std::unique_ptr<Readouts> begin_readouts(const at::Tensor& queries, at::ScalarType dtype);
+std::unique_ptr<Readouts> begin_readouts_plain(const at::Tensor& queries);
+
+}  // namespace depthroute::ops

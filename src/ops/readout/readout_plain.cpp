@@ -1,0 +1,53 @@
+#include <ATen/ops/stack.h>
+
+#include <utility>
+#include <vector>
+
+#include "ops/readout/readout.h"
+
+namespace depthroute::ops {
+namespace {
+
+// The papers' formula: stack the sources, normalise them all, and take a softmax over depth.
+class PlainReadouts final : public Readouts {
+ public:
+  explicit PlainReadouts(at::Tensor queries) : queries_(std::move(queries)) {}
+
+  StreamStep next(const ReadoutInput& input) override {
+    if (input.source.values.defined()) sources_.push_back(input.source);
+    const at::Tensor stream = input.update.defined() ? input.stream.add(input.update) : input.stream;
+    at::Tensor mixed = stream;
+    if (const std::vector<at::Tensor> visible = visible_sources(input); !visible.empty()) {
+      const at::Tensor stack = at::stack(visible);
+      const at::Tensor scores = unit_rms(stack, input.norm.eps).matmul(queries_[reader_]);
+      at::Tensor readout = stack.mul(scores.softmax(0).unsqueeze(-1)).sum(0);
+      if (input.gate.defined()) readout = readout.mul(input.gate);
+      mixed = stream.defined() ? stream.add(readout) : readout;
+    }
+    ++reader_;
+    return {stream, add_norm_plain(mixed, {}, input.norm).normed};
+  }
+
+ private:
+  std::vector<at::Tensor> visible_sources(const ReadoutInput& input) const {
+    std::vector<at::Tensor> visible;
+    for (const Source& source : sources_) {
+      if (source.first_reader <= reader_ && reader_ < source.end_reader)
+        visible.push_back(source.values.to(at::kFloat));
+    }
+    if (input.null.defined()) visible.push_back(input.null.expand_as(visible.empty() ? input.stream : visible[0]));
+    return visible;
+  }
+
+  at::Tensor queries_;
+  std::vector<Source> sources_;
+  int64_t reader_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Readouts> begin_readouts_plain(const at::Tensor& queries) {
+  return std::make_unique<PlainReadouts>(queries);
+}
+
+}  // namespace depthroute::ops

@@ -1,0 +1,77 @@
+#include "ops/runtime.h"
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "ops/cpu/launch.h"
+
+namespace depthroute::ops {
+namespace {
+
+using cpu::Isa;
+
+struct Build {
+  Isa isa;
+  std::string name;
+};
+
+std::vector<Build> supported_builds() {
+  std::vector<Build> builds;
+#if defined(__x86_64__)
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (avx512 && __builtin_cpu_supports("avx512bf16")) builds.push_back({Isa::avx512_bf16, "avx512-bf16"});
+  if (avx512) builds.push_back({Isa::avx512, "avx512"});
+  if (avx2) builds.push_back({Isa::avx2, "avx2"});
+#endif
+  builds.push_back({Isa::portable, "portable"});
+  return builds;
+}
+
+Build find_build(std::string_view name, std::string_view origin) {
+  const std::vector<Build> builds = supported_builds();
+  const auto found = std::ranges::find(builds, name, &Build::name);
+  require(found != builds.end(), origin, ": this CPU has no instruction set '", name, "'; it has ",
+          join(instruction_sets(), ", "));
+  return *found;
+}
+
+Build& active_build() {
+  static Build build = [] {
+    const char* name = std::getenv("DEPTHROUTE_ISA");  // NOLINT(concurrency-mt-unsafe): nothing sets it
+    return name != nullptr && *name != '\0' ? find_build(name, "DEPTHROUTE_ISA") : supported_builds().front();
+  }();
+  return build;
+}
+
+Kernels active_kernels = Kernels::fused;
+
+}  // namespace
+
+Isa cpu::active_isa() { return active_build().isa; }
+
+void set_kernels(Kernels kernels) { active_kernels = kernels; }
+Kernels kernels() { return active_kernels; }
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Build& build : supported_builds()) names.push_back(build.name);
+  return names;
+}
+
+std::string instruction_set() { return active_build().name; }
+void set_instruction_set(std::string_view name) { active_build() = find_build(name, "set_instruction_set"); }
+
+void set_threads(int threads) { at::set_num_threads(threads); }
+int threads() { return at::get_num_threads(); }
+
+c10::ScalarType fastest_dtype(c10::Device device) {
+  return !device.is_cpu() || cpu::active_isa() == Isa::avx512_bf16 ? c10::kBFloat16 : c10::kFloat;
+}
+
+}  // namespace depthroute::ops
