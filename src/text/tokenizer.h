@@ -29,6 +29,7 @@ class Tokenizer {
   // Corpus text: a special token's spelling stays ordinary text, and nothing is added.
   std::vector<Token> encode_plain(std::string_view text) const;
 
+  // Always valid UTF-8: bytes that are not become U+FFFD. Special tokens are spelled out.
   std::string decode(std::span<const Token> tokens) const;
   // The raw bytes of one token, which may end inside a UTF-8 character. Empty for an id without a token.
   std::string_view bytes_of(Token token) const;
@@ -37,7 +38,7 @@ class Tokenizer {
   // One more than the largest id.
   int64_t size() const;
   std::optional<Token> end_of_text() const;
-  // Equal for tokenizers that give the same ids.
+  // Equal for tokenizers that give the same ids, not counting those that the post-processor adds.
   uint64_t fingerprint() const;
 
   struct Definition;

@@ -1,0 +1,54 @@
+#include <iostream>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/lines.h"
+#include "cli/commands.h"
+#include "text/tokenizer.h"
+
+namespace depthroute::cli {
+namespace {
+
+struct TokenizeFlags {
+  std::string tokenizer;
+  std::optional<std::string> text;
+  std::optional<std::string> input;
+};
+
+void print_tokens(const Tokenizer& tokenizer, std::string_view text) {
+  std::cout << to_json_line({{"tokens", tokenizer.encode(text)}}) << '\n';
+}
+
+void tokenize(const TokenizeFlags& given) {
+  require(given.text.has_value() != given.input.has_value(), "give either --text or --input");
+  const Tokenizer tokenizer = Tokenizer::load(given.tokenizer);
+  if (given.text) return print_tokens(tokenizer, *given.text);
+  LineReader lines(*given.input);
+  for (std::string line; lines.next(line);) {
+    const Json row = parse_json(line, lines.origin());
+    print_tokens(tokenizer, JsonFields(row, lines.origin()).get<std::string>("text"));
+  }
+}
+
+std::function<void()> declare(Flags& flags) {
+  const auto given = std::make_shared<TokenizeFlags>();
+  flags.add("TOKENIZER", given->tokenizer, "A tokenizer.json, or a model or data folder that holds one");
+  flags.require("TOKENIZER");
+  flags.add("--text", given->text, "The text to encode");
+  flags.add("--input", given->input, "JSON lines, each with a 'text' field; - reads standard input");
+  return [given] { tokenize(*given); };
+}
+
+}  // namespace
+
+Command tokenize_command() {
+  return {.name = "tokenize",
+          .summary = "Print the token ids of text",
+          .example = "depthroute tokenize runs/demo/data --text 'def main():'",
+          .declare = declare};
+}
+
+}  // namespace depthroute::cli
