@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "base/files.h"
-#include "base/json.h"
+#include "checkpoint/config_json.h"
 #include "model/model.h"
 #include "text/tokenizer.h"
 
@@ -11,10 +11,6 @@ namespace depthroute {
 
 // A Hugging Face folder's config, with `variant`, if given, in place of the one that it stores.
 ModelConfig read_model_config(const Path& folder, const std::optional<Variant>& variant);
-
-// What config.json holds for a model, and back. `origin` starts every error.
-Json config_to_json(const ModelConfig& config);
-ModelConfig config_from_json(const Json& json, const std::string& origin);
 
 // Fails, listing them, on missing or misshapen tensors, and warns of unused ones. For a trainable model, missing
 // pathway tensors take their starting values instead, with a notice.

@@ -40,23 +40,23 @@ Preset make_preset(std::string name, const Family& family, const Shape& shape, c
 }
 
 std::vector<Preset> make_presets() {
-  constexpr Family qwen3{Backbone::qwen3, true};
-  constexpr Family llama{Backbone::llama, false};
+  constexpr Family kQwen3{Backbone::qwen3, true};
+  constexpr Family kLlama{Backbone::llama, false};
   // The Value paper's table gives 120 steps of warm-up, and its text 1,200.
-  constexpr Training value_paper{10'000, 1024, 2048, 6e-4, 1200};
-  constexpr Training delta_paper{10'000, 32, 1024, 6e-4, 500};
+  constexpr Training kValuePaper{10'000, 1024, 2048, 6e-4, 1200};
+  constexpr Training kDeltaPaper{10'000, 32, 1024, 6e-4, 500};
   return {
-      make_preset("tiny", qwen3, {6, 128, 4, 2, 384, 4096}, {400, 16, 128, 3e-3, 40}),
-      make_preset("small", qwen3, {12, 256, 4, 2, 768, 4096}, {2000, 8, 256, 1e-3, 100}),
-      make_preset("medium", qwen3, {12, 768, 12, 6, 2304, 32'768}, {10'000, 2, 1024, 3e-4, 500}),
-      make_preset("value-82m", llama, {8, 512, 8, 8, 1792, 50'277}, value_paper),
-      make_preset("value-180m", llama, {12, 768, 12, 12, 2688, 50'277}, value_paper),
-      make_preset("value-468m", llama, {24, 1024, 16, 16, 3584, 50'277}, value_paper),
-      make_preset("delta-220m", qwen3, {12, 768, 12, 4, 3072, 151'936}, delta_paper),
-      make_preset("delta-533m", qwen3, {24, 1024, 16, 8, 4096, 151'936}, delta_paper),
-      make_preset("delta-1044m", qwen3, {36, 1280, 20, 4, 5120, 151'936}, delta_paper),
-      make_preset("delta-508m", qwen3, {28, 1024, 16, 8, 3072, 151'936}, {10'000, 64, 2048, 6e-4, 500}),
-      make_preset("delta-8b", qwen3, {36, 4096, 32, 8, 12'288, 151'936}, {10'000, 64, 2048, 3e-4, 500}),
+      make_preset("tiny", kQwen3, {6, 128, 4, 2, 384, 4096}, {400, 16, 128, 3e-3, 40}),
+      make_preset("small", kQwen3, {12, 256, 4, 2, 768, 4096}, {2000, 8, 256, 1e-3, 100}),
+      make_preset("medium", kQwen3, {12, 768, 12, 6, 2304, 32'768}, {10'000, 2, 1024, 3e-4, 500}),
+      make_preset("value-82m", kLlama, {8, 512, 8, 8, 1792, 50'277}, kValuePaper),
+      make_preset("value-180m", kLlama, {12, 768, 12, 12, 2688, 50'277}, kValuePaper),
+      make_preset("value-468m", kLlama, {24, 1024, 16, 16, 3584, 50'277}, kValuePaper),
+      make_preset("delta-220m", kQwen3, {12, 768, 12, 4, 3072, 151'936}, kDeltaPaper),
+      make_preset("delta-533m", kQwen3, {24, 1024, 16, 8, 4096, 151'936}, kDeltaPaper),
+      make_preset("delta-1044m", kQwen3, {36, 1280, 20, 4, 5120, 151'936}, kDeltaPaper),
+      make_preset("delta-508m", kQwen3, {28, 1024, 16, 8, 3072, 151'936}, {10'000, 64, 2048, 6e-4, 500}),
+      make_preset("delta-8b", kQwen3, {36, 4096, 32, 8, 12'288, 151'936}, {10'000, 64, 2048, 3e-4, 500}),
   };
 }
 

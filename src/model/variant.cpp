@@ -10,8 +10,8 @@
 namespace depthroute {
 namespace {
 
-constexpr std::string_view baseline_name = "baseline";
-constexpr size_t longest_name = 1000;
+constexpr std::string_view kBaselineName = "baseline";
+constexpr size_t kLongestName = 1000;
 
 // A plus before a digit or a point belongs to a number, as in 1e+3: no pathway's name starts that way.
 std::vector<std::string_view> split_pathways(std::string_view text) {
@@ -44,7 +44,7 @@ std::vector<std::string> assign(Options& options, std::string_view assignments) 
 }
 
 PathwayChoice find_pathway(std::string_view name) {
-  std::vector<std::string> names = {std::string(baseline_name)};
+  std::vector<std::string> names = {std::string(kBaselineName)};
   for (const PathwayDefinition& definition : pathway_table()) {
     PathwayChoice choice{&definition, Options(definition.options)};
     if (definition.name == name) return choice;
@@ -64,7 +64,7 @@ PathwayChoice parse_pathway(std::string_view text) {
   const size_t colon = text.find(':');
   const std::string_view name = trim(text.substr(0, colon));
   require(!name.empty(), "a pathway's name is missing");
-  require(name != baseline_name, "'baseline' stands alone: it takes no options and no second pathway");
+  require(name != kBaselineName, "'baseline' stands alone: it takes no options and no second pathway");
   PathwayChoice choice = find_pathway(name);
   if (colon != std::string_view::npos) assign(choice.options, text.substr(colon + 1));
   return choice;
@@ -111,7 +111,7 @@ std::string name_with(const Variant& variant, std::string (*pathway_name)(const 
   std::vector<std::string> names;
   if (variant.stream) names.push_back(pathway_name(*variant.stream));
   if (variant.attention) names.push_back(pathway_name(*variant.attention));
-  return names.empty() ? std::string(baseline_name) : join(names, "+");
+  return names.empty() ? std::string(kBaselineName) : join(names, "+");
 }
 
 void add_pathway(Variant& variant, PathwayChoice choice) {
@@ -127,9 +127,9 @@ void add_pathway(Variant& variant, PathwayChoice choice) {
 }  // namespace
 
 Variant Variant::parse(std::string_view text) {
-  require(text.size() <= longest_name, "a variant's name may have at most ", longest_name, " characters");
+  require(text.size() <= kLongestName, "a variant's name may have at most ", kLongestName, " characters");
   Variant variant;
-  if (trim(text) == baseline_name) return variant;
+  if (trim(text) == kBaselineName) return variant;
   try {
     for (const std::string_view part : split_pathways(text)) add_pathway(variant, parse_pathway(part));
   } catch (const Error& error) {

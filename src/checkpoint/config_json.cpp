@@ -1,0 +1,188 @@
+#include "checkpoint/config_json.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "checkpoint/rope_json.h"
+
+namespace depthroute {
+namespace {
+
+constexpr int64_t kFormatVersion = 1;
+constexpr std::string_view kOwnType = "depthroute";
+constexpr std::string_view kDeltaAuthorsType = "qwen3_attnres";
+
+// Gives errors from code that knows no file the name of the one being read.
+template <typename Action>
+auto within(const JsonFields& fields, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail(fields.origin(), ": ", error.what());
+  }
+}
+
+void read_own_architecture(const JsonFields& fields, ModelConfig& config) {
+  const auto version = fields.get<int64_t>("format_version");
+  require(version <= kFormatVersion, fields.origin(), ": format_version ", version,
+          " is newer than this program reads (", kFormatVersion, "); upgrade depthroute");
+  require(version >= 1, fields.origin(), ": there is no format_version ", version);
+  const auto backbone = fields.get<std::string>("backbone");
+  const auto variant = fields.get<std::string>("variant");
+  config.backbone = within(fields, [&] { return parse_backbone(backbone); });
+  config.variant = within(fields, [&] { return Variant::parse(variant); });
+}
+
+// The fallbacks are those of the authors' config class.
+Variant read_delta_authors_variant(const JsonFields& fields) {
+  static const std::map<std::string, std::string> names = {
+      {"delta", "delta"}, {"delta_block", "delta-block-published"}, {"block", "attnres"}, {"full", "attnres-full"}};
+  const auto mode = fields.get_or<std::string>("attnres_mode", "block");
+  require(names.contains(mode), fields.origin(), ": attnres_mode '", mode,
+          "' is not supported (supported: delta, delta_block, block, full)");
+  const auto gate = fields.get_or<std::string>("attnres_gate_type", "bias");
+  const bool adds = mode.starts_with("delta");
+  require(gate == "bias" || (adds && gate == "learnable_alpha"), fields.origin(), ": attnres_gate_type '", gate,
+          "' is not supported with attnres_mode '", mode, "'");
+
+  // Their code reads the null source only in the delta modes, and the blocks only in the block modes.
+  const bool null = adds && fields.get_or("attnres_use_null_source", false);
+  std::string name = concat(std::boolalpha, names.at(mode), ":null=", null, ",gate=", gate != "bias");
+  if (mode.ends_with("block")) name += concat(",blocks=", fields.get_or<int64_t>("attnres_num_blocks", 8));
+  return Variant::parse(name);
+}
+
+void read_architecture(const JsonFields& fields, ModelConfig& config) {
+  const auto type = fields.get<std::string>("model_type");
+  if (type == kOwnType) {
+    read_own_architecture(fields, config);
+  } else if (type == kDeltaAuthorsType) {
+    config.backbone = Backbone::qwen3;
+    config.variant = read_delta_authors_variant(fields);
+  } else {
+    require(type == "llama" || type == "qwen3", fields.origin(), ": model_type '", type,
+            "' is not supported (supported: llama, qwen3, ", kDeltaAuthorsType, ", ", kOwnType, ")");
+    config.backbone = parse_backbone(type);
+    if (fields.has("auto_map")) {
+      warn(concat(fields.origin(), ": the code that auto_map names is not run; this is read as a stock ", type,
+                  " model"));
+    }
+  }
+}
+
+// An absent key takes the default of transformers' config class, which differs between the backbones.
+void read_shape(const JsonFields& fields, ModelConfig& config) {
+  const bool qwen = config.backbone == Backbone::qwen3;
+  config.layers = fields.get<int64_t>("num_hidden_layers");
+  config.width = fields.get<int64_t>("hidden_size");
+  config.heads = fields.get<int64_t>("num_attention_heads");
+  config.kv_heads = fields.get_or("num_key_value_heads", config.heads);
+  config.head_width =
+      fields.get_or<int64_t>("head_dim", qwen ? 128 : config.width / std::max<int64_t>(config.heads, 1));
+  config.ffn = fields.get<int64_t>("intermediate_size");
+  config.vocab = fields.get<int64_t>("vocab_size");
+  config.max_positions = fields.get_or<int64_t>("max_position_embeddings", qwen ? 32'768 : 2048);
+  config.tied = fields.get_or("tie_word_embeddings", false);
+  config.eps = fields.get_or("rms_norm_eps", 1e-6);
+  config.init_std = fields.get_or("initializer_range", 0.02);
+}
+
+void require_full_attention(const JsonFields& fields, int64_t layers) {
+  if (fields.has("layer_types")) {
+    const Json& types = fields.raw("layer_types");
+    require(types.is_array() &&
+                std::all_of(types.begin(), types.end(), [](const Json& type) { return type == "full_attention"; }),
+            fields.origin(), ": layer_types other than full_attention, such as sliding windows, are not supported");
+    return;
+  }
+  // The window starts at layer max_window_layers, which many configs put past the last.
+  require(!fields.get_or("use_sliding_window", false) || fields.get_or<int64_t>("max_window_layers", 28) >= layers,
+          fields.origin(), ": use_sliding_window is not supported");
+}
+
+void require_implemented(const JsonFields& fields, int64_t layers) {
+  for (const char* key : {"attention_bias", "mlp_bias"}) {
+    require(!fields.get_or(key, false), fields.origin(), ": ", key, " is not supported");
+  }
+  const auto activation = fields.get_or<std::string>("hidden_act", "silu");
+  require(activation == "silu" || activation == "swish", fields.origin(), ": hidden_act '", activation,
+          "' is not supported (supported: silu)");
+  for (const char* key : {"quantization_config", "quantization"}) {
+    require(!fields.has(key), fields.origin(), ": ", key, " is not supported; use the model's unquantized weights");
+  }
+  require(!fields.has("per_layer_config") || fields.raw("per_layer_config").empty(), fields.origin(),
+          ": per_layer_config is not supported");
+  require(fields.get_or("is_causal", true), fields.origin(), ": is_causal: false is not supported");
+  require_full_attention(fields, layers);
+  if (fields.get_or("attention_dropout", 0.0) != 0) {
+    warn(concat(fields.origin(), ": attention_dropout is ignored: training here uses no dropout"));
+  }
+}
+
+Json architecture_to_json(const ModelConfig& config) {
+  if (config.variant.is_baseline()) {
+    const char* architecture = config.backbone == Backbone::llama ? "LlamaForCausalLM" : "Qwen3ForCausalLM";
+    return {{"model_type", backbone_name(config.backbone)}, {"architectures", Json::array({architecture})}};
+  }
+  return {{"model_type", kOwnType},
+          {"format_version", kFormatVersion},
+          {"backbone", backbone_name(config.backbone)},
+          {"variant", config.variant.full_name()}};
+}
+
+Json eos_to_json(const std::vector<int64_t>& tokens) {
+  if (tokens.empty()) return nullptr;
+  return tokens.size() == 1 ? Json(tokens.front()) : Json(tokens);
+}
+
+}  // namespace
+
+std::vector<int64_t> read_eos_tokens(const JsonFields& fields) {
+  const std::string_view key = "eos_token_id";
+  if (!fields.has(key)) return {};
+  if (!fields.raw(key).is_array()) return {fields.get<int64_t>(key)};
+  std::vector<int64_t> tokens;
+  for (const Json& token : fields.raw(key)) {
+    require(token.is_number_integer(), fields.origin(), ": ", key, " must be a token id or a list of them");
+    tokens.push_back(token.get<int64_t>());
+  }
+  return tokens;
+}
+
+ModelConfig config_from_json(const Json& json, const std::string& origin) {
+  const JsonFields fields(json, origin);
+  ModelConfig config;
+  read_architecture(fields, config);
+  read_shape(fields, config);
+  require_implemented(fields, config.layers);
+  config.rope = read_rope(fields, config.max_positions);
+  if (fields.has("bos_token_id")) config.bos_token = fields.get<int64_t>("bos_token_id");
+  config.eos_tokens = read_eos_tokens(fields);
+  within(fields, [&] { validate(config); });
+  return config;
+}
+
+Json config_to_json(const ModelConfig& config) {
+  Json json = architecture_to_json(config);
+  json["num_hidden_layers"] = config.layers;
+  json["hidden_size"] = config.width;
+  json["num_attention_heads"] = config.heads;
+  json["num_key_value_heads"] = config.kv_heads;
+  json["head_dim"] = config.head_width;
+  json["intermediate_size"] = config.ffn;
+  json["vocab_size"] = config.vocab;
+  json["max_position_embeddings"] = config.max_positions;
+  json["tie_word_embeddings"] = config.tied;
+  json["hidden_act"] = "silu";
+  json["rms_norm_eps"] = config.eps;
+  json["initializer_range"] = config.init_std;
+  write_rope(config.rope, json);
+  // Written even when null: transformers' Llama would otherwise assume the ids 1 and 2.
+  json["bos_token_id"] = config.bos_token ? Json(*config.bos_token) : Json();
+  json["eos_token_id"] = eos_to_json(config.eos_tokens);
+  return json;
+}
+
+}  // namespace depthroute

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "model/config.h"
+
+namespace depthroute {
+
+// What config.json holds for a model, and back. `origin` starts every error. Reading refuses, by name, any setting that
+// changes the math and is not implemented.
+Json config_to_json(const ModelConfig& config);
+ModelConfig config_from_json(const Json& json, const std::string& origin);
+
+// `eos_token_id`, which is a number, a list or absent, in config.json and in generation_config.json alike.
+std::vector<int64_t> read_eos_tokens(const JsonFields& fields);
+
+}  // namespace depthroute

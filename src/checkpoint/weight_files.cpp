@@ -1,0 +1,75 @@
+#include "checkpoint/weight_files.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "checkpoint/safetensors.h"
+
+namespace depthroute {
+namespace {
+
+constexpr std::string_view kIndexFileName = "model.safetensors.index.json";
+
+// A broken link counts, so that opening it reports the real cause.
+bool is_present(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+// By its spelling alone: the Hub's cache makes every file a symbolic link out of the folder.
+bool stays_inside(const std::string& name) {
+  const Path path(name);
+  return !name.empty() && name.find('\0') == std::string::npos && path.is_relative() &&
+         std::none_of(path.begin(), path.end(), [](const Path& part) { return part == ".."; });
+}
+
+std::map<std::string, std::vector<std::string>> tensors_by_shard(const Path& index_path) {
+  const Json index = read_json_file(index_path);
+  const Json& weight_map = JsonFields(index, index_path.string()).raw("weight_map");
+  require(weight_map.is_object(), index_path, ": weight_map must map tensors to files");
+  std::map<std::string, std::vector<std::string>> shards;
+  for (const auto& [tensor, file] : weight_map.get_ref<const Json::object_t&>()) {
+    require(file.is_string() && stays_inside(file.get<std::string>()), index_path, ": tensor '", tensor,
+            "' must be in a file inside the folder, not in ", to_json_line(file));
+    shards[file.get<std::string>()].push_back(tensor);
+  }
+  return shards;
+}
+
+std::map<std::string, at::Tensor> read_shards(const Path& folder) {
+  std::map<std::string, at::Tensor> tensors;
+  for (const auto& [file, names] : tensors_by_shard(folder / kIndexFileName)) {
+    std::map<std::string, at::Tensor> shard = read_safetensors(folder / file);
+    for (const std::string& name : names) {
+      require(shard.contains(name), folder / file, " lacks the tensor '", name, "' that ", kIndexFileName,
+              " puts there");
+      tensors.insert(shard.extract(name));
+    }
+  }
+  return tensors;
+}
+
+[[noreturn]] void explain_missing_weights(const Path& folder) {
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    const Path& file = entry.path();
+    const bool pickle = file.filename().string().starts_with("pytorch_model") || file.extension() == ".pt" ||
+                        file.extension() == ".pth" || file.extension() == ".ckpt";
+    require(!pickle, folder, " holds its weights as a pickle (", file.filename(),
+            "), which can run code and is never opened. If you trust it, convert it with transformers: "
+            "AutoModelForCausalLM.from_pretrained(FOLDER).save_pretrained(NEW_FOLDER)");
+  }
+  fail(folder, " holds no weights: it has neither ", kWeightsFileName, " nor ", kIndexFileName);
+}
+
+}  // namespace
+
+std::map<std::string, at::Tensor> read_weight_files(const Path& folder) {
+  if (is_present(folder / kWeightsFileName)) return read_safetensors(folder / kWeightsFileName);
+  if (is_present(folder / kIndexFileName)) return read_shards(folder);
+  explain_missing_weights(folder);
+}
+
+}  // namespace depthroute

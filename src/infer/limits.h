@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+namespace depthroute {
+
+// The most tokens in a row to score, in a prompt, or in a continuation.
+inline constexpr int64_t kLongestRow = 1'048'576;
+
+// Rows are batched up to this many tokens: enough to fill the matrix products, few enough to stay in the caches.
+inline constexpr int64_t kTokensPerPass = 2048;
+
+inline constexpr const char* kNotFinite = "the model's output is not finite; its weights are damaged or have diverged";
+
+}  // namespace depthroute
