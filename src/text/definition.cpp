@@ -52,16 +52,11 @@ Tokenizer::Definition::Definition(text::Components components, std::optional<Tok
   };
   for (const auto& [spelling, id] : bpe.model().vocabulary) entry(id).bytes = decoder.bytes_of(spelling);
   for (const text::AddedToken& token : components.added_tokens) {
-    // An added token is spelled as it stands in the text, even in a byte-level vocabulary.
-    if (!bpe.model().vocabulary.contains(token.content)) {
-      entry(token.id).bytes = decoder.replacements.apply(token.content);
-    }
+    const std::string spelling = token.normalized ? normalizer.apply(token.content) : token.content;
+    (token.normalized ? added_in_normalized : added_in_original).add(spelling, token);
     entry(token.id).special = token.special;
-    if (token.normalized) {
-      added_in_normalized.add(normalizer.apply(token.content), token);
-    } else {
-      added_in_original.add(token.content, token);
-    }
+    // An added token is spelled as it stands in the text, even beside a byte-level vocabulary.
+    if (!bpe.model().vocabulary.contains(token.content)) entry(token.id).bytes = decoder.replacements.apply(spelling);
   }
 }
 

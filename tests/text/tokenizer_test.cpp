@@ -1,0 +1,173 @@
+#include "text/tokenizer.h"
+
+#include <atomic>
+#include <map>
+#include <thread>
+
+#include "support/scratch.h"
+
+namespace depthroute {
+namespace {
+
+using ::testing::ElementsAre;
+using testing::fails_with;
+using ::testing::HasSubstr;
+using testing::Scratch;
+
+constexpr std::string_view kByteLevel = R"({
+  "added_tokens": [{"id": 8, "content": "<|endoftext|>", "special": true},
+                   {"id": 9, "content": "<é>", "special": false}],
+  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+  "decoder": {"type": "ByteLevel"},
+  "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "Ġ": 2, "ab": 3, "Ġab": 4, "Ã": 5, "©": 6, "aa": 7},
+            "merges": ["a b", "Ġ ab", "a a"]}})";
+
+constexpr std::string_view kSentencePiece = R"({
+  "added_tokens": [{"id": 0, "content": "<s>", "special": true}, {"id": 1, "content": "</s>", "special": true}],
+  "normalizer": {"type": "Sequence", "normalizers": [
+    {"type": "NFC"}, {"type": "Prepend", "prepend": "▁"},
+    {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]},
+  "post_processor": {"type": "TemplateProcessing",
+    "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}], "special_tokens": {"<s>": {"ids": [0]}}},
+  "decoder": {"type": "Sequence", "decoders": [
+    {"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}, {"type": "Fuse"},
+    {"type": "Strip", "content": " ", "start": 1, "stop": 0}]},
+  "model": {"type": "BPE", "byte_fallback": true, "unk_token": "<unk>", "merges": [["▁", "a"]],
+    "vocab": {"<s>": 0, "</s>": 1, "<unk>": 2, "<0xC3>": 3, "<0xA9>": 4, "<0xFF>": 5, "▁": 6, "a": 7, "▁a": 8}}})";
+
+Tokenizer from_json(std::string_view json) { return Tokenizer::load(Scratch().write("tokenizer.json", json)); }
+
+std::string replaced(std::string_view json, std::string_view old_part, std::string_view new_part) {
+  return std::string(json).replace(json.find(old_part), old_part.size(), new_part);
+}
+
+TEST(Tokenizer, MergesByRankAndThenFromTheLeft) {
+  const Tokenizer tokenizer = from_json(kByteLevel);
+  EXPECT_THAT(tokenizer.encode("aab ab"), ElementsAre(0, 3, 4));
+  EXPECT_THAT(tokenizer.encode("aaa"), ElementsAre(7, 0));
+  EXPECT_EQ(tokenizer.size(), 10);
+}
+
+TEST(Tokenizer, CorpusTextHasNoSpecialTokens) {
+  EXPECT_THAT(from_json(kByteLevel).encode("a<|endoftext|><é>"), ElementsAre(0, 8, 9));
+  // This vocabulary has none of the special token's letters, so they vanish.
+  EXPECT_THAT(from_json(kByteLevel).encode_plain("a<|endoftext|><é>"), ElementsAre(0, 9));
+  EXPECT_THAT(from_json(kSentencePiece).encode("a a"), ElementsAre(0, 8, 8));
+  EXPECT_THAT(from_json(kSentencePiece).encode_plain("a a"), ElementsAre(8, 8));
+}
+
+TEST(Tokenizer, DecodesBytesAndAddedTokens) {
+  const Tokenizer tokenizer = from_json(kByteLevel);
+  EXPECT_EQ(tokenizer.decode(std::vector{4, 5, 6, 9, 8}), " abé<é><|endoftext|>");
+  EXPECT_EQ(tokenizer.decode(std::vector{5, 0, -1, 10}), "\uFFFDa");
+  EXPECT_EQ(tokenizer.bytes_of(5), "\xC3");
+  EXPECT_TRUE(tokenizer.is_special(8));
+  EXPECT_FALSE(tokenizer.is_special(9));
+  EXPECT_FALSE(tokenizer.is_special(10));
+}
+
+TEST(Tokenizer, SentencePieceFallsBackToBytes) {
+  const Tokenizer tokenizer = from_json(kSentencePiece);
+  EXPECT_THAT(tokenizer.encode_plain("ae\u0301 a\xFF"), ElementsAre(8, 3, 4, 8, 5));
+  EXPECT_EQ(tokenizer.decode(std::vector{8, 3, 4, 8}), "aé a");
+}
+
+TEST(StreamingDecoder, HoldsBackAnUnfinishedCharacter) {
+  StreamingDecoder decoder(from_json(kSentencePiece));
+  EXPECT_EQ(decoder.push(8), " a");
+  EXPECT_EQ(decoder.push(3), "");
+  EXPECT_EQ(decoder.push(4), "é");
+  EXPECT_EQ(decoder.push(4), "\uFFFD");
+  EXPECT_EQ(decoder.push(3), "");
+  EXPECT_EQ(decoder.push(3), "\uFFFD");
+  EXPECT_EQ(decoder.finish(), "\uFFFD");
+  EXPECT_EQ(decoder.finish(), "");
+}
+
+TEST(Tokenizer, EncodesHugeWords) {
+  constexpr size_t kLength = 1'000'000;
+  EXPECT_EQ(from_json(kByteLevel).encode(std::string(kLength, 'a')), std::vector<Token>(kLength / 2, 7));
+  EXPECT_EQ(from_json(kByteLevel).encode(std::string(kLength, ' ')), std::vector<Token>(kLength, 2));
+}
+
+TEST(Tokenizer, ThreadsAndTokenizersDoNotShareCachedWords) {
+  const Tokenizer merging = from_json(kByteLevel);
+  const Tokenizer other = from_json(replaced(kByteLevel, R"("a b", "Ġ ab", )", ""));
+  std::atomic<int> wrong = 0;
+  const auto work = [&] {
+    for (int round = 0; round < 1000; ++round) {
+      wrong += merging.encode("ab") != std::vector{3} || other.encode("ab") != std::vector{0, 1};
+    }
+  };
+  std::thread second(work);
+  work();
+  second.join();
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST(Tokenizer, FingerprintFollowsTheIdsAndNotTheLayout) {
+  const uint64_t original = from_json(kByteLevel).fingerprint();
+  EXPECT_EQ(original, 11783438375080581540U) << "prepared data stores fingerprints";
+  EXPECT_EQ(from_json(replaced(kByteLevel, R"("a b")", R"(["a", "b"])")).fingerprint(), original);
+  EXPECT_EQ(from_json(replaced(kByteLevel, R"("a": 0, "b": 1)", R"("b": 1, "a": 0)")).fingerprint(), original);
+  EXPECT_NE(from_json(replaced(kByteLevel, R"("Ã": 5, "©": 6)", R"("Ã": 6, "©": 5)")).fingerprint(), original);
+  EXPECT_NE(from_json(replaced(kByteLevel, R"("Ġ ab", "a a")", R"("a a", "Ġ ab")")).fingerprint(), original);
+  EXPECT_NE(from_json(replaced(kByteLevel, R"(space": false)", R"(space": true)")).fingerprint(), original);
+}
+
+TEST(TokenizerFiles, EndOfTextFollowsTheCompanionFiles) {
+  const Scratch folder;
+  folder.write("tokenizer.json", kSentencePiece);
+  EXPECT_EQ(Tokenizer::load(folder.path()).end_of_text(), 1);
+  folder.write("special_tokens_map.json", R"({"eos_token": {"content": "<unk>"}})");
+  EXPECT_EQ(Tokenizer::load(folder.path()).end_of_text(), 2);
+  folder.write("tokenizer_config.json", R"({"eos_token": "<s>"})");
+  EXPECT_EQ(Tokenizer::load(folder / "tokenizer.json").end_of_text(), 0);
+  EXPECT_EQ(from_json(replaced(kByteLevel, "<|endoftext|>", "<stop>")).end_of_text(), std::nullopt);
+}
+
+TEST(TokenizerFiles, SavingKeepsTheLoadedFiles) {
+  const Scratch folder;
+  const std::map<std::string, std::string_view> files{
+      {"tokenizer.json", kByteLevel},
+      {"tokenizer_config.json", R"({"tokenizer_class":  "GPT2Tokenizer"})"},
+      {"special_tokens_map.json", "{}"},
+      {"chat_template.jinja", "{{ messages }}"}};
+  for (const auto& [name, contents] : files) folder.write(name, contents);
+  Tokenizer::load(folder.path()).save(folder / "copy");
+  for (const auto& [name, contents] : files) EXPECT_EQ(read_file(folder / "copy" / name, 10'000), contents);
+}
+
+TEST(TokenizerFiles, SavingNamesAClassWhereTheConfigHasNone) {
+  const Scratch folder;
+  folder.write("tokenizer.json", kByteLevel);
+  folder.write("tokenizer_config.json", R"({"model_max_length": 1024})");
+  Tokenizer::load(folder.path()).save(folder / "copy");
+  const std::string config = read_file(folder / "copy/tokenizer_config.json", 10'000);
+  EXPECT_THAT(config, HasSubstr(R"("model_max_length": 1024)"));
+  EXPECT_THAT(config, HasSubstr(R"("tokenizer_class": "PreTrainedTokenizerFast")"));
+  EXPECT_THAT(config, HasSubstr(R"("eos_token": "<|endoftext|>")"));
+}
+
+TEST(TokenizerFiles, AFolderMayHaveNoTokenizer) {
+  const Scratch folder;
+  EXPECT_FALSE(Tokenizer::load_if_present(folder.path()).has_value());
+  EXPECT_THAT([&] { Tokenizer::load(folder.path()); }, fails_with("has no tokenizer.json"));
+}
+
+TEST(TokenizerFiles, ABrokenFileIsRefusedWithItsCause) {
+  const auto loading = [](std::string_view old_part, std::string_view new_part) {
+    return [=] { from_json(replaced(kByteLevel, old_part, new_part)); };
+  };
+  EXPECT_THAT([] { from_json(kByteLevel.substr(0, 100)); }, fails_with("tokenizer.json: invalid JSON"));
+  EXPECT_THAT([] { from_json("{}"); }, fails_with("it has no 'model'"));
+  EXPECT_THAT(loading(R"("a": 0)", R"("a": -1)"), fails_with("the id of 'a'"));
+  EXPECT_THAT(loading(R"("a": 0)", R"("a": 4000000000)"), fails_with("the id of 'a'"));
+  EXPECT_THAT(loading(R"("a a")", R"("b a")"), fails_with("'ba' is in 'merges' but not in 'vocab'"));
+  EXPECT_THAT(loading(R"("a a")", R"(["a"])"), fails_with("merge 3 is not a pair"));
+  EXPECT_THAT(loading(R"("ByteLevel")", R"("Split", "behavior": "Isolated", "pattern": {"Regex": "(a"})"),
+              fails_with(R"(pre_tokenizer: in the pattern "(a": missing closing parenthesis)"));
+}
+
+}  // namespace
+}  // namespace depthroute
