@@ -1,0 +1,37 @@
+# Every target first sets up what it needs, and is quick when that is done. The logic is in scripts/.
+.PHONY: build setup demo test lint check-all bench clean
+.NOTPARALLEL:
+
+# The program, left at .venv/bin/depthroute.
+build:
+	@scripts/setup
+	@scripts/build depthroute
+
+# Everything that development needs, without compiling.
+setup:
+	@scripts/setup test lint
+
+# Compares five variants on Python's standard library, and samples from the best.
+demo: build
+	@scripts/demo
+
+test:
+	@scripts/setup test
+	@scripts/build
+	@scripts/test
+
+# mypy reads the types of the packages that the benchmarks import.
+lint:
+	@scripts/setup test lint
+	@scripts/lint
+
+check-all: test lint
+	@scripts/test --slow
+
+bench: build
+	@scripts/setup test
+	@.venv/bin/python bench/run.py
+
+# Keeps .venv and runs/.
+clean:
+	rm -rf build .venv/bin/depthroute .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,41 @@
+"""Checks that each folder of src/ includes only itself and the folders before it."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from includes import includes_of, resolve
+
+ORDER = ["base", "ops", "text", "data", "model", "checkpoint", "infer", "train", "study", "cli"]
+SOURCE_SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
+
+
+def violations(src: Path) -> Iterator[str]:
+    for path in sorted(path for path in src.rglob("*") if path.suffix in SOURCE_SUFFIXES):
+        shown = path.relative_to(src.parent)
+        folder = path.relative_to(src).parts[0]
+        if folder not in ORDER:
+            yield f"{shown}: {folder} has no place in the order of folders"
+            continue
+        allowed = [src / earlier for earlier in ORDER[: ORDER.index(folder) + 1]]
+        for line, name in includes_of(path):
+            included = resolve(name, path, [src])
+            if included and not any(included.is_relative_to(earlier) for earlier in allowed):
+                yield f"{shown}:{line}: {folder} may not include {name}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("src", nargs="?", type=Path, default=Path(__file__).parent.parent / "src")
+    src = parser.parse_args().src.resolve()
+    if not src.is_dir():
+        parser.error(f"{src} is not a folder")
+    found = list(violations(src))
+    if found:
+        print(*found, f"The order is: {' '.join(ORDER)}", sep="\n", file=sys.stderr)
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
