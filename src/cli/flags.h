@@ -50,4 +50,7 @@ struct Command {
   std::function<void()> (*declare)(Flags& flags);
 };
 
+// Parses the words after the command's name, then runs the command or prints its help.
+void run_command(const Command& command, const std::vector<std::string>& arguments);
+
 }  // namespace depthroute::cli

@@ -25,7 +25,7 @@ struct ShapeFlags {
   void declare(Flags& flags);
   // The name of the first flag that was given, if any: they do not apply to a stored model.
   std::optional<std::string> first_given() const;
-  ModelConfig apply(ModelConfig preset) const;
+  ModelConfig apply(const ModelConfig& preset) const;
 };
 
 }  // namespace depthroute::cli
