@@ -1,0 +1,38 @@
+#include <iostream>
+
+#include "cli/commands.h"
+#include "cli/train_flags.h"
+#include "train/run.h"
+
+namespace depthroute::cli {
+namespace {
+
+struct Arguments {
+  TrainFlags train;
+  std::optional<std::string> variant;
+};
+
+void run(const Arguments& arguments) {
+  const TrainFlags& train = arguments.train;
+  std::optional<Variant> variant;
+  if (arguments.variant) variant = Variant::parse(*arguments.variant);
+  const Dataset data = Dataset::open(train.data);
+  const RunSummary summary = run_training(train.plan(data, variant), data, train.out, "train");
+  std::cout << (train.json ? to_json_line(to_json(summary)) + "\n" : format_summary(summary));
+}
+
+std::function<void()> declare(Flags& flags) {
+  const auto arguments = std::make_shared<Arguments>();
+  flags.add("--variant", arguments->variant, "Such as delta or resformer (default: baseline, or that of --from)");
+  arguments->train.declare(flags);
+  return [arguments] { run(*arguments); };
+}
+
+}  // namespace
+
+Command train_command() {
+  return {"train", "Train a model, or resume its training",
+          "depthroute train --data data --out runs/delta --variant delta --steps 1000", declare};
+}
+
+}  // namespace depthroute::cli

@@ -1,0 +1,116 @@
+#include "cli/train_flags.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "checkpoint/model_folder.h"
+#include "train/memory.h"
+#include "train/run_folder.h"
+
+namespace depthroute::cli {
+namespace {
+
+constexpr double kMostSteps = 1e8;
+constexpr double kMostRows = 65'536;
+constexpr double kLongestRow = 1'048'576;
+constexpr double kLargestBeta = 0.999999;
+// The Delta paper's. A rate that suits a small model from scratch would wreck a trained one.
+constexpr double kFineTuningRate = 5e-5;
+
+Preset preset_for_scratch(const TrainFlags& flags, const Dataset& dataset) {
+  Preset preset = find_preset(flags.preset.value_or("tiny"));
+  if (dataset.tokenizer) preset.model.vocab = dataset.tokenizer->size();
+  preset.model = flags.shape.apply(preset.model);
+  return preset;
+}
+
+Preset preset_for_stored(const TrainFlags& flags, const Path& folder, const std::optional<Variant>& variant) {
+  const std::optional<std::string> misplaced = flags.preset ? "--preset" : flags.shape.first_given();
+  if (misplaced) fail(*misplaced, " does not go with --from, whose model has its own shape");
+  Preset preset = find_preset("tiny");
+  preset.model = read_model_config(folder, variant);
+  preset.length = std::min(preset.length, preset.model.max_positions);
+  preset.learning_rate = kFineTuningRate;
+  return preset;
+}
+
+Schedule resolve_schedule(const TrainFlags& flags, const Preset& preset, int64_t tokens_per_step) {
+  require(!flags.steps || !flags.tokens, "give --steps or --tokens, not both");
+  Schedule schedule = flags.settings.schedule;
+  schedule.steps = flags.tokens ? ((*flags.tokens - 1) / tokens_per_step) + 1 : flags.steps.value_or(preset.steps);
+  require(static_cast<double>(schedule.steps) <= kMostSteps, "--tokens makes ", schedule.steps, " steps, and at most ",
+          static_cast<int64_t>(kMostSteps), " are allowed");
+  schedule.warmup = flags.warmup.value_or(preset.warmup * std::min(schedule.steps, preset.steps) / preset.steps);
+  schedule.peak = flags.learning_rate.value_or(preset.learning_rate);
+  schedule.decay = parse_decay(flags.schedule);
+  return schedule;
+}
+
+}  // namespace
+
+void StepFlags::declare(Flags& flags) {
+  flags.add("--batch", batch, "Rows in one optimizer step (default: the preset's)", {1, kMostRows});
+  flags.add("--length", length, "Tokens in a row (default: the preset's)", {1, kLongestRow});
+  flags.add("--micro-batch", micro_batch, "Rows in one pass; gradients accumulate (default: as fit in about 2 GB)",
+            {1, kMostRows});
+  flags.add("--recompute", recompute, "Recompute activations in the backward pass, to save memory");
+}
+
+void StepFlags::apply(const Preset& preset, TrainSettings& settings) const {
+  settings.batch = batch.value_or(preset.batch);
+  settings.length = length.value_or(preset.length);
+  const int64_t rows = micro_batch.value_or(default_micro_batch(preset.model, settings.batch, settings.length));
+  settings.micro_batch = std::min(rows, settings.batch);
+  settings.recompute = recompute;
+}
+
+void TrainFlags::declare(Flags& flags) {
+  flags.add("--data", data, "A folder from `prepare`, a folder of llm.c shards, or one token file");
+  flags.add("--out", out, "The folder to write, or to resume");
+  flags.require("--data");
+  flags.require("--out");
+  flags.allow_config_file();
+  flags.add("--preset", preset, "The model's shape and training settings (default: tiny)");
+  flags.add("--from", from, "Start from this model or run folder, not from scratch");
+  flags.add("--steps", steps, "Optimizer steps (default: the preset's)", {1, kMostSteps});
+  flags.add("--tokens", tokens, "In place of --steps: as many steps as reach this many tokens", {.least = 1});
+  step.declare(flags);
+  flags.add("--lr", learning_rate, "Peak learning rate (default: the preset's; 5e-5 with --from)", {.least = 0});
+  flags.add("--warmup", warmup, "Steps of warm-up (default: the preset's, less in a shorter run)", {0, kMostSteps});
+  flags.add("--schedule", schedule, "How the rate decays after the warm-up", decay_names());
+  flags.add("--final-lr-ratio", settings.schedule.final_ratio, "The last step's share of the peak rate", {0, 1});
+  flags.add("--weight-decay", settings.optimizer.weight_decay, "On the backbone's matrices", {.least = 0});
+  flags.add("--clip", settings.optimizer.clip, "Largest gradient norm; 0 for no limit", {.least = 0});
+  flags.add("--beta1", settings.optimizer.beta1, "AdamW's decay of the first moment", {0, kLargestBeta});
+  flags.add("--beta2", settings.optimizer.beta2, "AdamW's decay of the second moment", {0, kLargestBeta});
+  flags.add("--adam-eps", settings.optimizer.epsilon, "AdamW's epsilon", {1e-30, 1});
+  flags.add("--seed", settings.seed, "Decides the starting weights and the order of the rows", {0, 1e15});
+  flags.add("--shuffle", settings.shuffle, "Shuffling the rows anew in each epoch");
+  flags.add("--eval-every", settings.eval_every, "Validate after so many steps and at the end; 0 for never",
+            {.least = 0});
+  flags.add("--eval-tokens", settings.eval_tokens, "Held-out tokens to validate on; 0 for all", {.least = 0});
+  flags.add("--save-every", settings.save_every, "Save after so many steps; 0 for only at the end", {.least = 0});
+  shape.declare(flags);
+  runtime.declare(flags);
+  flags.add("--json", json, "Print the result as JSON");
+}
+
+RunPlan TrainFlags::plan(const Dataset& dataset, const std::optional<Variant>& variant) const {
+  RunPlan plan;
+  plan.placement = runtime.apply();
+  plan.placement.trainable = true;
+  if (from) plan.from = resolve_model_folder(*from);
+  const Preset defaults =
+      plan.from ? preset_for_stored(*this, *plan.from, variant) : preset_for_scratch(*this, dataset);
+  plan.model = defaults.model;
+  if (variant) plan.model.variant = *variant;
+  validate(plan.model);
+
+  plan.settings = settings;
+  step.apply(defaults, plan.settings);
+  plan.settings.schedule = resolve_schedule(*this, defaults, plan.settings.tokens_per_step());
+  plan.warmup_is_default = !warmup;
+  return fit_to_data(std::move(plan), dataset);
+}
+
+}  // namespace depthroute::cli

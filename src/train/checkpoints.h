@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/files.h"
+#include "train/plan.h"
+#include "train/trainer.h"
+
+namespace depthroute {
+
+// RUN/checkpoints/step-N: a Hugging Face folder, the optimizer's state and state.json. It is whole or absent.
+struct Checkpoint {
+  Path folder;
+  int64_t step = 0;
+
+  Path model_folder() const { return folder / "model"; }
+  // The most that training has held, up to this step.
+  int64_t peak_memory_bytes() const;
+  Trainer restore(const RunPlan& plan) const;
+};
+
+std::optional<Checkpoint> latest_checkpoint(const Path& run);
+
+// Throws Diverged rather than store a weight that is not finite.
+void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& plan, int64_t peak_memory_bytes);
+
+// Points RUN/model at the latest checkpoint, and removes all but the last two and whatever a killed run left half done.
+void tidy_checkpoints(const Path& run);
+
+}  // namespace depthroute

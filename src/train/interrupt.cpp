@@ -1,0 +1,48 @@
+#include "train/interrupt.h"
+
+#include <atomic>
+#include <cstdint>
+#include <ctime>
+
+namespace depthroute {
+namespace {
+
+std::atomic<int> first_signal = 0;
+std::atomic<int64_t> first_signal_ms = 0;
+
+int64_t monotonic_ms() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (now.tv_sec * 1000) + (now.tv_nsec / 1'000'000);
+}
+
+// Launchers often signal a process and then its group, which must not count as the user insisting.
+void note_signal(int signal) {
+  if (first_signal == 0) {
+    first_signal_ms = monotonic_ms();
+    first_signal = signal;
+  } else if (monotonic_ms() - first_signal_ms >= 1000) {
+    static_cast<void>(std::signal(signal, SIG_DFL));
+    static_cast<void>(std::raise(signal));
+  }
+}
+
+}  // namespace
+
+InterruptGuard::InterruptGuard() {
+  first_signal = 0;
+  struct sigaction action{};
+  action.sa_handler = note_signal;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGINT, &action, &previous_interrupt_);
+  sigaction(SIGTERM, &action, &previous_terminate_);
+}
+
+InterruptGuard::~InterruptGuard() {
+  sigaction(SIGINT, &previous_interrupt_, nullptr);
+  sigaction(SIGTERM, &previous_terminate_, nullptr);
+}
+
+int InterruptGuard::received() { return first_signal; }
+
+}  // namespace depthroute

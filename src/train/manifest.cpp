@@ -1,0 +1,129 @@
+#include "train/manifest.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <map>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/strings.h"
+#include "checkpoint/model_folder.h"
+#include "ops/runtime.h"
+
+namespace depthroute {
+namespace {
+
+std::string hexadecimal(uint64_t value) { return concat(std::hex, std::setw(16), std::setfill('0'), value); }
+
+// Samples spread over each file of weights: quick on any size, and training changes nearly every byte.
+uint64_t fingerprint_weights(const Path& folder) {
+  constexpr size_t kSamples = 1024;
+  constexpr size_t kSampleBytes = 1024;
+  uint64_t sum = 0;
+  for (const Path& entry : list_folder(folder)) {
+    if (entry.extension() != ".safetensors") continue;
+    const MappedFile file(entry);
+    const std::string_view bytes = file.bytes();
+    const size_t stride = std::max(kSampleBytes, bytes.size() / kSamples);
+    uint64_t hash = bytes.size();
+    for (size_t start = 0; start < bytes.size(); start += stride) {
+      hash = hash_bytes(bytes.substr(start, kSampleBytes), hash);
+    }
+    sum += hash;
+  }
+  return sum;
+}
+
+Json describe_tokens(const TokenSequence& tokens) {
+  return {
+      {"path", tokens.name().string()}, {"tokens", tokens.size()}, {"fingerprint", hexadecimal(tokens.fingerprint())}};
+}
+
+// The keys are the flags' names.
+Json describe_settings(const RunPlan& plan) {
+  const TrainSettings& settings = plan.settings;
+  return {{"variant", plan.model.variant.full_name()},
+          {"seed", settings.seed},
+          {"steps", settings.schedule.steps},
+          {"batch", settings.batch},
+          {"length", settings.length},
+          {"lr", settings.schedule.peak},
+          {"warmup", settings.schedule.warmup},
+          {"schedule", decay_name(settings.schedule.decay)},
+          {"final_lr_ratio", settings.schedule.final_ratio},
+          {"beta1", settings.optimizer.beta1},
+          {"beta2", settings.optimizer.beta2},
+          {"adam_eps", settings.optimizer.epsilon},
+          {"weight_decay", settings.optimizer.weight_decay},
+          {"clip", settings.optimizer.clip},
+          {"shuffle", settings.shuffle},
+          {"eval_tokens", settings.eval_tokens},
+          {"dtype", plan.placement.dtype == at::kFloat ? "float32" : "bfloat16"}};
+}
+
+Json describe_runtime(const RunPlan& plan) {
+  return {{"device", plan.placement.device.str()},
+          {"threads", ops::threads()},
+          {"kernels", ops::kernels() == ops::Kernels::fused ? "fused" : "plain"},
+          {"micro_batch", plan.settings.micro_batch},
+          {"recompute", plan.settings.recompute},
+          {"eval_every", plan.settings.eval_every},
+          {"save_every", plan.settings.save_every}};
+}
+
+// "/settings/weight_decay" gives "--weight-decay", and "/data/train/tokens" gives "data.train.tokens".
+std::string label_of(const std::string& pointer) {
+  constexpr std::string_view kSettings = "/settings/";
+  const bool is_flag = pointer.starts_with(kSettings);
+  std::string label = is_flag ? "--" + pointer.substr(kSettings.size()) : pointer.substr(1);
+  std::ranges::replace(label, is_flag ? '_' : '/', is_flag ? '-' : '.');
+  return label;
+}
+
+// Files may move, and the runtime may change.
+std::map<std::string, Json> binding_values(const Json& description) {
+  std::map<std::string, Json> values;
+  const Json flat = description.flatten();
+  for (const auto& [pointer, value] : flat.items()) {
+    if (value.is_null() || pointer.starts_with("/runtime/") || pointer.ends_with("/path")) continue;
+    values.emplace(label_of(pointer), value);
+  }
+  return values;
+}
+
+std::string format_value(const Json& value) {
+  if (value.is_null()) return "none";
+  return value.is_string() ? value.get<std::string>() : to_json_line(value);
+}
+
+}  // namespace
+
+Json describe_run(const RunPlan& plan, const Dataset& data) {
+  ModelConfig backbone = plan.model;
+  backbone.variant = {};
+  Json description = {{"settings", describe_settings(plan)},
+                      {"runtime", describe_runtime(plan)},
+                      {"backbone", config_to_json(backbone)},
+                      {"data", {{"train", describe_tokens(data.train)}}}};
+  if (data.held_out) description["data"]["held_out"] = describe_tokens(*data.held_out);
+  if (plan.from) {
+    description["from"] = {{"path", plan.from->string()},
+                           {"fingerprint", hexadecimal(fingerprint_weights(*plan.from))}};
+  }
+  return description;
+}
+
+void require_same_work(const Json& stored, const Json& wanted, const Path& folder) {
+  std::map<std::string, Json> before = binding_values(stored);
+  std::map<std::string, Json> now = binding_values(wanted);
+  for (const auto& entry : now) before.try_emplace(entry.first);
+  std::vector<std::string> differences;
+  for (const auto& [label, value] : before) {
+    if (value == now[label]) continue;
+    differences.push_back(concat(label, " was ", format_value(value), ", now ", format_value(now[label])));
+  }
+  require(differences.empty(), "--out ", folder, " was begun with other settings or data: ", join(differences, "; "),
+          ". Restore them, or name a new folder");
+}
+
+}  // namespace depthroute

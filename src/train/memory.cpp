@@ -1,0 +1,49 @@
+#include "train/memory.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "model/tensor_table.h"
+
+namespace depthroute {
+namespace {
+
+constexpr double kActivationBudget = 2e9;
+
+// Roughly what one layer keeps of one token for the backward pass: the stream and its norm twice, queries, keys,
+// values, attention's output, and the MLP's three inner vectors.
+double kept_elements(const ModelConfig& model) { return static_cast<double>((8 * model.width) + (3 * model.ffn)); }
+
+int64_t divide_up(int64_t total, int64_t part) { return (total + part - 1) / part; }
+
+std::string format_size(double bytes) { return format_bytes(static_cast<int64_t>(std::min(bytes, 1e18))); }
+
+}  // namespace
+
+int64_t default_micro_batch(const ModelConfig& model, int64_t batch, int64_t length) {
+  const double row_bytes = sizeof(float) * kept_elements(model) * static_cast<double>(model.layers * length);
+  const int64_t most = std::max<int64_t>(1, static_cast<int64_t>(kActivationBudget / row_bytes));
+  return divide_up(batch, divide_up(batch, most));
+}
+
+void require_fits_in_memory(const ModelConfig& model, const TrainSettings& settings, int64_t models) {
+  const double available = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  // Each model has its weights and two moments; the one being stepped has gradients too.
+  const double state =
+      sizeof(float) * static_cast<double>(count_parameters(model)) * static_cast<double>((3 * models) + 1);
+  require(state <= available, "weights, gradients and optimizer state need ", format_size(state),
+          ", and this machine has ", format_size(available), "; choose a smaller --preset, --layers or --width");
+
+  const auto layers = static_cast<double>(settings.recompute ? 1 : model.layers);
+  const double activations =
+      2 * kept_elements(model) * layers * static_cast<double>(settings.micro_batch * settings.length);
+  const double rows = sizeof(int64_t) * static_cast<double>(settings.tokens_per_step());
+  require(state + activations + rows <= available, "a step needs at least ", format_size(state + activations + rows),
+          ", and this machine has ", format_size(available),
+          "; lower --micro-batch, --batch or --length, or add --recompute");
+}
+
+}  // namespace depthroute

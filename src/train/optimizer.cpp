@@ -1,0 +1,69 @@
+#include "train/optimizer.h"
+
+#include <ATen/ops/zeros_like.h>
+#include <c10/core/GradMode.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "ops/adamw/adamw.h"
+
+namespace depthroute {
+
+Optimizer::Optimizer(const Weights& weights, const OptimizerSettings& settings) : settings_(settings) {
+  for (const Parameter& parameter : weights.parameters()) {
+    slots_.push_back({parameter, at::zeros_like(parameter.value), at::zeros_like(parameter.value)});
+  }
+}
+
+double Optimizer::step(double learning_rate) {
+  const c10::NoGradGuard no_grad;
+  std::vector<ops::AdamWSlot> updates;
+  for (const auto& [parameter, first_moment, second_moment] : slots_) {
+    if (!parameter.value.grad().defined()) continue;
+    updates.push_back({.weight = parameter.value,
+                       .gradient = parameter.value.grad().contiguous(),
+                       .first_moment = first_moment,
+                       .second_moment = second_moment,
+                       .learning_rate = learning_rate,
+                       .weight_decay = parameter.spec.role == TensorRole::matrix ? settings_.weight_decay : 0});
+  }
+  const ops::AdamWStep step{.step = steps_done_ + 1,
+                            .beta1 = settings_.beta1,
+                            .beta2 = settings_.beta2,
+                            .epsilon = settings_.epsilon,
+                            .clip = settings_.clip};
+  const auto norm = ops::adamw(updates, step).item<double>();
+  drop_gradients();
+  if (std::isfinite(norm)) ++steps_done_;
+  return norm;
+}
+
+// The next backward pass then hands over its buffers, where zeroed ones would cost it a pass to add into.
+void Optimizer::drop_gradients() {
+  for (const Slot& slot : slots_) slot.parameter.value.mutable_grad().reset();
+}
+
+NamedTensors Optimizer::moments() const {
+  NamedTensors tensors;
+  for (const Slot& slot : slots_) {
+    tensors.emplace_back(slot.parameter.spec.name + ".first_moment", slot.first_moment);
+    tensors.emplace_back(slot.parameter.spec.name + ".second_moment", slot.second_moment);
+  }
+  return tensors;
+}
+
+void Optimizer::save(const Path& file) const { write_safetensors(file, moments()); }
+
+void Optimizer::load(const Path& file, int64_t steps_done) {
+  const auto stored = read_safetensors(file);
+  for (const auto& [name, moment] : moments()) {
+    const auto found = stored.find(name);
+    require(found != stored.end() && found->second.sizes() == moment.sizes(), file, ": ", name,
+            " is missing or has the wrong shape");
+    moment.copy_(found->second);
+  }
+  steps_done_ = steps_done;
+}
+
+}  // namespace depthroute

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "base/files.h"
+#include "data/dataset.h"
+#include "model/model.h"
+#include "text/tokenizer.h"
+#include "train/settings.h"
+
+namespace depthroute {
+
+// A run with every default resolved.
+struct RunPlan {
+  ModelConfig model;
+  Placement placement;
+  TrainSettings settings;
+  // The model folder to start from. Without one, the weights are drawn from the seed.
+  std::optional<Path> from;
+  // Saved with the model.
+  std::optional<Tokenizer> tokenizer;
+  // A warm-up that followed from the number of steps stays as it was when the run is extended.
+  bool warmup_is_default = false;
+};
+
+// Gives the plan its tokenizer, end-of-text token and context length, and turns validation off if nothing is held out.
+// Fails if the data does not suit the model or is too little. It reads every token.
+RunPlan fit_to_data(RunPlan plan, const Dataset& data);
+
+// Fails if the model is not valid or cannot be trained on this machine.
+void require_trainable(const RunPlan& plan);
+
+Model starting_model(const RunPlan& plan);
+
+}  // namespace depthroute

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/files.h"
+#include "base/json.h"
+#include "data/dataset.h"
+#include "train/metrics.h"
+#include "train/plan.h"
+
+namespace depthroute {
+
+struct RunSummary {
+  Path folder;
+  int64_t steps = 0;
+  int64_t tokens = 0;
+  int64_t parameters = 0;
+  int64_t peak_memory_bytes = 0;
+  MetricsSummary metrics;
+};
+
+// Trains a plan that has been fitted to the data, in `folder`: from the start, from where it stopped, or not at all if
+// it is finished. Throws Diverged or Interrupted with the folder fit to resume. `label` heads the progress bar.
+RunSummary run_training(RunPlan plan, const Dataset& data, const Path& folder, const std::string& label);
+
+Json to_json(const RunSummary& summary);
+std::string format_summary(const RunSummary& summary);
+
+}  // namespace depthroute

@@ -1,0 +1,34 @@
+#include "train/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace depthroute {
+
+const std::vector<std::string>& decay_names() {
+  static const std::vector<std::string> names = {"cosine", "linear", "constant"};
+  return names;
+}
+
+const std::string& decay_name(Decay decay) { return decay_names().at(static_cast<size_t>(decay)); }
+
+Decay parse_decay(std::string_view name) {
+  const auto found = std::ranges::find(decay_names(), name);
+  if (found == decay_names().end()) fail("unknown schedule '", name, "'; ", suggest(name, decay_names()));
+  return static_cast<Decay>(found - decay_names().begin());
+}
+
+double Schedule::rate_at(int64_t step) const {
+  if (step <= warmup) return peak * static_cast<double>(step) / static_cast<double>(warmup);
+  if (decay == Decay::constant) return peak;
+  const int64_t first = warmup + 1;
+  const double done = static_cast<double>(step - first) / static_cast<double>(std::max<int64_t>(1, steps - first));
+  const double height = decay == Decay::cosine ? (1 + std::cos(std::numbers::pi * done)) / 2 : 1 - done;
+  return peak * std::lerp(final_ratio, 1.0, height);
+}
+
+}  // namespace depthroute
