@@ -1,0 +1,182 @@
+#include "study/step_benchmark.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/progress.h"
+#include "base/random.h"
+#include "base/strings.h"
+#include "ops/runtime.h"
+#include "train/median.h"
+#include "train/memory.h"
+#include "train/trainer.h"
+
+namespace depthroute {
+namespace {
+
+// The first step faults its pages in and builds its kernels; from the second on, memory is as in a long run.
+constexpr int64_t kWarmupSteps = 2;
+
+RunPlan plan_for(const StepBenchmark& benchmark, const Contender& contender) {
+  RunPlan plan = benchmark.plan;
+  plan.model.variant = contender.variant;
+  return plan;
+}
+
+// Fresh rows for each step, or the model would learn them by heart and its gradients would vanish.
+at::Tensor random_rows(const RunPlan& plan, int64_t step) {
+  at::Tensor rows = at::empty({plan.settings.batch, plan.settings.length + 1}, at::kLong);
+  Random random(static_cast<uint64_t>(step));
+  for (int64_t& token : std::span(rows.data_ptr<int64_t>(), static_cast<size_t>(rows.numel()))) {
+    token = random.below(plan.model.vocab);
+  }
+  return rows;
+}
+
+// Returns tokens per second.
+double take_steps(Trainer& trainer, const RunPlan& plan, int64_t steps) {
+  const Stopwatch stopwatch;
+  for (int64_t step = 0; step < steps; ++step) trainer.step(random_rows(plan, trainer.steps_done()));
+  return static_cast<double>(steps * plan.settings.tokens_per_step()) / stopwatch.seconds();
+}
+
+Trainer warmed_up_trainer(const RunPlan& plan) {
+  Trainer trainer(starting_model(plan), plan.settings);
+  take_steps(trainer, plan, kWarmupSteps);
+  return trainer;
+}
+
+// Each contender's speed in each round. They take turns, so that a drift in the machine's speed touches all alike.
+std::vector<std::vector<double>> measure_speeds(const StepBenchmark& benchmark) {
+  const size_t count = benchmark.contenders.size();
+  Progress progress("timing", (benchmark.rounds + 1) * static_cast<int64_t>(count));
+  int64_t turns = 0;
+  std::vector<Trainer> trainers;
+  for (const Contender& contender : benchmark.contenders) {
+    trainers.push_back(warmed_up_trainer(plan_for(benchmark, contender)));
+    progress.update(++turns, contender.name);
+  }
+  std::vector<std::vector<double>> speeds(count);
+  for (int64_t round = 0; round < benchmark.rounds; ++round) {
+    for (size_t index = 0; index < count; ++index) {
+      speeds[index].push_back(take_steps(trainers[index], benchmark.plan, benchmark.steps));
+      progress.update(++turns, benchmark.contenders[index].name);
+    }
+  }
+  return speeds;
+}
+
+int64_t measure_peak_memory(const RunPlan& plan) {
+  ops::release_free_buffers();
+  reset_peak_memory();
+  warmed_up_trainer(plan);
+  return peak_memory_bytes();
+}
+
+double median_ratio(std::vector<double> values, const std::vector<double>& references) {
+  for (size_t index = 0; index < values.size(); ++index) values[index] /= references[index];
+  return median(std::move(values));
+}
+
+std::string dtype_name(const RunPlan& plan) { return plan.placement.dtype == at::kFloat ? "float32" : "bfloat16"; }
+
+std::string kernels_name() { return ops::kernels() == ops::Kernels::fused ? "fused" : "plain"; }
+
+}  // namespace
+
+double training_flops_per_token(const ModelConfig& model, int64_t length) {
+  // An embedding of its own is only looked up; a tied one is also the head.
+  int64_t multiplied = model.tied ? 0 : -model.vocab * model.width;
+  for (const TensorSpec& tensor : tensor_table(model)) {
+    if (tensor.role == TensorRole::matrix) multiplied += tensor.elements();
+  }
+  // Two products with half the row, on average.
+  const int64_t attended = model.layers * model.heads * model.head_width * length;
+  return 6 * static_cast<double>(multiplied + attended);
+}
+
+std::vector<StepMeasurement> run_step_benchmark(const StepBenchmark& benchmark) {
+  const RunPlan& shared = benchmark.plan;
+  for (const Contender& contender : benchmark.contenders) require_trainable(plan_for(benchmark, contender));
+  if (shared.placement.device.is_cpu()) {
+    require_fits_in_memory(shared.model, shared.settings, std::ssize(benchmark.contenders));
+  }
+
+  // Memory comes second, when the code of every variant has been paged in and counts for all of them.
+  const std::vector<std::vector<double>> speeds = measure_speeds(benchmark);
+  Progress progress("measuring memory", std::ssize(speeds));
+  std::vector<StepMeasurement> measurements;
+  for (size_t index = 0; index < speeds.size(); ++index) {
+    const RunPlan plan = plan_for(benchmark, benchmark.contenders[index]);
+    const double speed = median(speeds[index]);
+    const int64_t peak = measure_peak_memory(plan);
+    const int64_t baseline_peak = index == 0 ? peak : measurements.front().peak_memory_bytes;
+    measurements.push_back({.name = benchmark.contenders[index].name,
+                            .parameters = count_parameters(plan.model),
+                            .tokens_per_second = speed,
+                            .slowest = std::ranges::min(speeds[index]),
+                            .fastest = std::ranges::max(speeds[index]),
+                            .relative_speed = median_ratio(speeds[index], speeds.front()),
+                            .model_gflops = speed * training_flops_per_token(plan.model, plan.settings.length) / 1e9,
+                            .peak_memory_bytes = peak,
+                            .relative_memory = static_cast<double>(peak) / static_cast<double>(baseline_peak)});
+    progress.update(std::ssize(measurements));
+  }
+  return measurements;
+}
+
+Json to_json(const StepBenchmark& benchmark, const std::vector<StepMeasurement>& measurements) {
+  const RunPlan& plan = benchmark.plan;
+  Json json = {{"processor", processor_name()},
+               {"device", plan.placement.device.str()},
+               {"threads", ops::threads()},
+               {"instruction_set", ops::instruction_set()},
+               {"kernels", kernels_name()},
+               {"dtype", dtype_name(plan)},
+               {"batch", plan.settings.batch},
+               {"length", plan.settings.length},
+               {"micro_batch", plan.settings.micro_batch},
+               {"recompute", plan.settings.recompute},
+               {"steps", benchmark.steps},
+               {"rounds", benchmark.rounds}};
+  for (const StepMeasurement& measured : measurements) {
+    json["variants"].push_back({{"variant", measured.name},
+                                {"parameters", measured.parameters},
+                                {"tokens_per_second", measured.tokens_per_second},
+                                {"tokens_per_second_range", {measured.slowest, measured.fastest}},
+                                {"relative_speed", measured.relative_speed},
+                                {"model_gflops", measured.model_gflops},
+                                {"peak_memory_bytes", measured.peak_memory_bytes},
+                                {"relative_memory", measured.relative_memory}});
+  }
+  return json;
+}
+
+std::string format_measurements(const StepBenchmark& benchmark, const std::vector<StepMeasurement>& measurements) {
+  const auto whole = [](double value) { return format_count(std::llround(value)); };
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(measurements.size());
+  for (const StepMeasurement& measured : measurements) {
+    rows.push_back({measured.name, whole(measured.tokens_per_second),
+                    concat(whole(measured.slowest), "-", whole(measured.fastest)),
+                    format_fixed(measured.relative_speed, 2) + "x", whole(measured.model_gflops),
+                    format_bytes(measured.peak_memory_bytes), format_fixed(measured.relative_memory, 2) + "x",
+                    format_count(measured.parameters)});
+  }
+  const RunPlan& plan = benchmark.plan;
+  const std::string machine = plan.placement.device.is_cpu() ? concat(processor_name(), " (", ops::instruction_set(),
+                                                                      "), threads: ", ops::threads())
+                                                             : plan.placement.device.str();
+  return concat(
+      format_table({"variant", "tokens/s", "range", "speed", "GFLOP/s", "peak memory", "memory", "parameters"}, rows),
+      "\nTraining steps of ", plan.settings.batch, " x ", plan.settings.length, " tokens in ", dtype_name(plan), " on ",
+      kernels_name(), " kernels", plan.settings.recompute ? ", recomputing" : "", "; the median of ", benchmark.rounds,
+      " rounds of ", benchmark.steps, ".\n", machine, "\n");
+}
+
+}  // namespace depthroute

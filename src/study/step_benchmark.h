@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "study/contenders.h"
+#include "train/plan.h"
+
+namespace depthroute {
+
+// Times whole training steps on random tokens.
+struct StepBenchmark {
+  RunPlan plan;  // its variant is ignored
+  std::vector<Contender> contenders;
+  int64_t steps = 1;  // of each variant in a round
+  int64_t rounds = 1;
+};
+
+struct StepMeasurement {
+  std::string name;
+  int64_t parameters = 0;
+  double tokens_per_second = 0;  // of the median round
+  double slowest = 0;
+  double fastest = 0;
+  double relative_speed = 0;  // the median over the rounds, each against the baseline in the same round
+  double model_gflops = 0;
+  int64_t peak_memory_bytes = 0;  // of the process, with only this variant's model alive
+  double relative_memory = 0;
+};
+
+// One for each contender, the baseline first.
+std::vector<StepMeasurement> run_step_benchmark(const StepBenchmark& benchmark);
+
+// The arithmetic that training a token needs in the backbone's matrix products and causal attention, forward and
+// backward. A pathway's own work and recomputation are overhead, and do not count.
+double training_flops_per_token(const ModelConfig& model, int64_t length);
+
+Json to_json(const StepBenchmark& benchmark, const std::vector<StepMeasurement>& measurements);
+std::string format_measurements(const StepBenchmark& benchmark, const std::vector<StepMeasurement>& measurements);
+
+}  // namespace depthroute
