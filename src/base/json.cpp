@@ -6,8 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
-
 namespace depthroute {
 namespace {
 
@@ -52,7 +50,7 @@ class Builder {
     return true;
   }
   bool parse_error(size_t bytes_read, const std::string& /*token*/, const Json::exception& error) const {
-    fail(origin_, ": invalid JSON at ", position_in(text_, bytes_read), ": ", reason_of(error));
+    throw InvalidJson(concat(origin_, ": invalid JSON at ", position_in(text_, bytes_read), ": ", reason_of(error)));
   }
 
  private:
@@ -67,7 +65,8 @@ class Builder {
   }
 
   bool open() {
-    if (open_.size() > kMaxDepth) fail(origin_, ": JSON is nested more than ", kMaxDepth, " levels deep");
+    if (open_.size() > kMaxDepth)
+      throw InvalidJson(concat(origin_, ": JSON is nested more than ", kMaxDepth, " levels deep"));
     open_.emplace_back();
     return true;
   }
@@ -115,7 +114,7 @@ std::string describe(const Json& value) {
 
 Json parse_json(std::string_view text, std::string_view origin) {
   // The library would take a zero byte for the end of the text.
-  require(text.find('\0') == std::string_view::npos, origin, ": invalid JSON: it holds a zero byte");
+  if (text.find('\0') != std::string_view::npos) throw InvalidJson(concat(origin, ": invalid JSON: a zero byte"));
   Builder builder(text, origin);
   Json::sax_parse(text, &builder);
   return std::move(builder).result();

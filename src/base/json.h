@@ -5,12 +5,18 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
 #include "base/files.h"
 
 namespace depthroute {
 
 // Keeps keys in order, at the price of linear look-ups: parse huge objects some other way.
 using Json = nlohmann::ordered_json;
+
+class InvalidJson : public Error {
+ public:
+  using Error::Error;
+};
 
 // `origin` ("data.jsonl:12") starts every error. Nesting past a fixed limit is refused.
 Json parse_json(std::string_view text, std::string_view origin);

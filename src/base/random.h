@@ -15,10 +15,21 @@ constexpr uint64_t scramble(uint64_t value) {
 }
 
 // FNV-1a, scrambled.
+class Hasher {
+ public:
+  constexpr explicit Hasher(uint64_t seed = 0) : state_(0xcbf29ce484222325ULL ^ scramble(seed)) {}
+
+  constexpr void add(char byte) { state_ = (state_ ^ static_cast<unsigned char>(byte)) * 0x100000001b3ULL; }
+  constexpr uint64_t result() const { return scramble(state_); }
+
+ private:
+  uint64_t state_;
+};
+
 constexpr uint64_t hash_bytes(std::string_view bytes, uint64_t seed = 0) {
-  uint64_t hash = 0xcbf29ce484222325ULL ^ scramble(seed);
-  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3ULL;
-  return scramble(hash);
+  Hasher hasher(seed);
+  for (const char byte : bytes) hasher.add(byte);
+  return hasher.result();
 }
 
 class Random {

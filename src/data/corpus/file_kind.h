@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/text_reader.h"
+#include "data/corpus/file_list.h"
+
+namespace depthroute {
+
+struct FileKind {
+  enum class Layout : uint8_t { text, json_lines, json_values, unreadable };
+
+  Layout layout = Layout::text;
+  // For an unreadable file: what it is, and what to do about it.
+  std::string description = {};
+  // It is JSON, but nothing says that it holds a corpus: it may be some project's settings.
+  bool may_be_settings = false;
+};
+
+// Judges a file by its name and its first bytes, and consumes none of them.
+FileKind judge_file(const CorpusFile& file, TextReader& text, const std::string& text_field);
+
+}  // namespace depthroute

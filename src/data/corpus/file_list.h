@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "data/corpus/tally.h"
+
+namespace depthroute {
+
+struct CorpusFile {
+  Path path;
+  int64_t bytes = 0;  // 0 for a pipe
+  // The user named it, so failing to read it is an error. One found in a folder may be skipped.
+  bool named = false;
+};
+
+struct FileFilter {
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+};
+
+// The inputs in the order given, with each folder replaced by the files under it, sorted. Symbolic links are
+// followed, and a file or folder that is reached twice counts once.
+std::vector<CorpusFile> list_corpus_files(const std::vector<std::string>& inputs, const FileFilter& filter,
+                                          Tally& tally);
+
+}  // namespace depthroute

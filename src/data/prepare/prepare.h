@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/corpus/file_list.h"
+#include "data/manifest.h"
+
+namespace depthroute {
+
+struct PrepareOptions {
+  static constexpr int64_t kDefaultVocabulary = 4096;
+
+  std::vector<std::string> inputs;
+  FileFilter filter;
+  std::string text_field = "text";
+  std::string out;
+  // An existing tokenizer, or the size of one to train.
+  std::optional<std::string> tokenizer;
+  std::optional<int64_t> vocabulary;
+  // The share of the text to hold out, from 0 to 0.5. By default 5%, but at most 64 MB.
+  std::optional<double> held_out;
+  int64_t seed = 0;
+  std::optional<int64_t> threads;
+};
+
+// Turns text into a folder that Dataset::open reads. The folder appears whole, or not at all.
+Manifest prepare(const PrepareOptions& options);
+
+// A table of the splits' documents, text and tokens.
+std::string format_splits(const Manifest& manifest);
+
+}  // namespace depthroute
