@@ -145,19 +145,19 @@ Pattern Pattern::regex(std::string expression) {
 }
 
 void Pattern::segment(std::string_view text, const SegmentSink& sink) const {
-  const char* done = text.data();
+  size_t done = 0;
   const auto found = [&](std::string_view match) {
-    if (match.data() > done) sink({done, match.data()}, false);
+    const size_t begin = match.data() - text.data();
+    if (begin > done) sink(text.substr(done, begin - done), false);
     sink(match, true);
-    done = match.data() + match.size();
+    done = begin + match.size();
   };
   if (code_) {
     find_regex(code_.get(), compiled_to_machine_code_, text, found);
   } else {
     find_literals(source_, text, found);
   }
-  const std::string_view rest = text.substr(done - text.data());
-  if (!rest.empty()) sink(rest, false);
+  if (done < text.size()) sink(text.substr(done), false);
 }
 
 std::string Pattern::replace(std::string_view text, std::string_view replacement) const {
