@@ -1,0 +1,202 @@
+"""`train`: learning, resuming, the run folder and bad input."""
+
+import argparse
+import json
+import math
+import shutil
+import signal
+import struct
+import subprocess
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+SHAPE = ["--layers", 2, "--width", 32, "--heads", 2]
+STEP = ["--batch", 4, "--length", 32, "--eval-tokens", 1024, "--threads", 1]
+STEPS = 120
+
+
+def write_tokens(path, tokens):
+    path.write_bytes(struct.pack(f"<256i{len(tokens)}H", 20240520, 1, len(tokens), *[0] * 253, *tokens))
+    return path
+
+
+def metrics(run):
+    """The rows without their timings."""
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [{key: value for key, value in row.items() if "second" not in key} for row in rows]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def weights(run):
+    return (run / "model" / "model.safetensors").read_bytes()
+
+
+def prepare(depthroute, folder, module):
+    paragraphs = Path(module.__file__).read_text(encoding="utf-8").split("\n\n")
+    (folder / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in paragraphs))
+    depthroute("prepare", folder / "text.jsonl", "--out", folder / "data", "--vocab", 320)
+    return folder / "data"
+
+
+@pytest.fixture(scope="module")
+def data(depthroute, tmp_path_factory):
+    return prepare(depthroute, tmp_path_factory.mktemp("text"), argparse)
+
+
+@pytest.fixture(scope="module")
+def command(data):
+    schedule = ["--steps", STEPS, "--eval-every", 40, "--save-every", 25]
+    return ["train", "--data", data, "--variant", "delta+resformer", *SHAPE, *STEP, *schedule]
+
+
+@pytest.fixture(scope="module")
+def finished(depthroute, command, tmp_path_factory):
+    run = tmp_path_factory.mktemp("finished") / "a run é"
+    depthroute(*command, "--out", run)
+    return run
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy", symlinks=True)
+
+
+def test_the_loss_falls_on_real_text(finished):
+    rows = metrics(finished)
+    steps = [row for row in rows if "grad_norm" in row]
+    held_out = {row["step"]: row["held_out_loss"] for row in rows if "grad_norm" not in row}
+    assert [row["step"] for row in steps] == list(range(1, STEPS + 1))
+    assert steps[0]["loss"] == pytest.approx(math.log(320), abs=0.1)
+    assert list(held_out) == [40, 80, 120]
+    assert held_out[120] < held_out[40] < steps[0]["loss"] - 0.5
+
+
+def test_the_run_folder_holds_the_resolved_settings_and_a_whole_model(finished):
+    manifest = json.loads((finished / "run.json").read_text())
+    config = json.loads((finished / "model" / "config.json").read_text())
+    assert (manifest["format_version"], manifest["settings"]["steps"]) == (1, STEPS)
+    assert 0 < manifest["settings"]["warmup"] <= STEPS / 10
+    assert (config["vocab_size"], config["max_position_embeddings"], config["head_dim"]) == (320, 32, 16)
+    assert config["eos_token_id"] is not None
+    assert (finished / "model" / "tokenizer.json").is_file()
+    assert sorted(path.name for path in (finished / "checkpoints").iterdir()) == ["step-000100", "step-000120"]
+
+
+def test_a_finished_run_is_left_alone(depthroute, command, finished):
+    before = contents(finished)
+    result = depthroute(*command, "--out", finished, "--json", "--threads", 2, "--recompute", "--save-every", 7)
+    assert "already finished" in result.stderr
+    assert json.loads(result.stdout)["held_out_loss"] == metrics(finished)[-1]["held_out_loss"]
+    assert contents(finished) == before
+
+
+def stop_after(program, words, run, rows, stop):
+    """Freezes the process for each look at its progress, so that it cannot finish between the look and the signal."""
+    log = run / "metrics.jsonl"
+    with subprocess.Popen([program, *map(str, words), "--out", run], stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None:
+            process.send_signal(signal.SIGSTOP)
+            is_due = log.exists() and log.read_text().count("\n") >= rows
+            if is_due:
+                process.send_signal(stop)
+            process.send_signal(signal.SIGCONT)
+            if is_due:
+                break
+            time.sleep(0.002)
+        errors = process.communicate()[1]
+    assert process.returncode == -stop, errors
+    return errors
+
+
+def test_a_stopped_or_killed_run_resumes_to_the_same_bits(program, depthroute, command, finished, tmp_path):
+    run = tmp_path / "run"
+    stop_after(program, command, run, 3, signal.SIGKILL)
+    assert "stopped and saved" in stop_after(program, command, run, 15, signal.SIGTERM)
+    assert (run / "checkpoints" / f"step-{metrics(run)[-1]['step']:06}").is_dir()
+    stop_after(program, [*command, "--save-every", 1], run, 35, signal.SIGKILL)
+    assert "resuming" in depthroute(*command, "--out", run).stderr
+    assert metrics(run) == metrics(finished)
+    assert weights(run) == weights(finished)
+
+
+def test_more_steps_extend_a_run(depthroute, command, finished, copy):
+    assert "extending" in depthroute(*command, "--out", copy, "--steps", 140).stderr
+    assert metrics(copy)[: len(metrics(finished))] == metrics(finished)
+    assert metrics(copy)[-1]["step"] == 140
+
+
+def test_changed_settings_or_data_are_refused(refused, command, finished, tmp_path):
+    before = contents(finished)
+    error = refused(*command, "--out", finished, "--lr", 0.5, "--steps", 50, "--no-shuffle")
+    assert "now 0.5" in error and "--steps was 120, now 50" in error and "--shuffle was true, now false" in error
+    other = write_tokens(tmp_path / "other.bin", list(range(300)) * 2)
+    assert "data.train.fingerprint was" in refused(*command, "--out", finished, "--data", other)
+    assert contents(finished) == before
+
+
+def test_a_damaged_checkpoint_is_named_and_can_be_removed(depthroute, refused, command, finished, copy):
+    shutil.rmtree(copy / "checkpoints" / "step-000120")
+    (copy / "checkpoints" / "step-000100" / "optimizer.safetensors").write_bytes(b"short")
+    assert f"remove {copy}/checkpoints/step-000100" in refused(*command, "--out", copy)
+    shutil.rmtree(copy / "checkpoints" / "step-000100")
+    depthroute(*command, "--out", copy)
+    assert weights(copy) == weights(finished)
+
+
+def test_from_continues_a_runs_latest_model(depthroute, data, finished, tmp_path):
+    words = ["train", "--from", finished, "--data", data, *STEP, "--steps", 1, "--lr", 0, "--json"]
+    result = json.loads(depthroute(*words, "--out", tmp_path / "run").stdout)
+    assert result["held_out_loss"] == metrics(finished)[-1]["held_out_loss"]
+
+
+def test_from_refuses_another_shape_or_tokenizer(depthroute, refused, data, finished, tmp_path):
+    words = ["train", "--from", finished, "--out", tmp_path / "run"]
+    assert "--layers does not go with --from" in refused(*words, "--data", data, "--layers", 3)
+    assert "another tokenizer" in refused(*words, "--data", prepare(depthroute, tmp_path, textwrap))
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_file_gives_way_to_flags(depthroute, tmp_path, encoding):
+    write_tokens(tmp_path / "t.bin", list(range(50)))
+    lines = ['data = "t.bin"', "out = 'run'", "", "steps = 9", "lr = 1e-4", "weight_decay = 0", "no-shuffle = true"]
+    (tmp_path / "c.toml").write_bytes("\r\n".join(lines).encode(encoding))
+    words = ["train", "--config", "c.toml", *SHAPE, "--vocab", 50, "--batch", 2, "--length", 8, "--steps", 4]
+    errors = depthroute(*words, cwd=tmp_path).stderr
+    settings = json.loads((tmp_path / "run" / "run.json").read_text())["settings"]
+    assert [settings[key] for key in ("steps", "lr", "weight_decay", "shuffle")] == [4, 1e-4, 0, False]
+    assert "repeat data" in errors and "no held-out split" in errors
+    assert all("grad_norm" in row for row in metrics(tmp_path / "run"))
+
+
+@pytest.mark.parametrize(
+    ("tokens", "words", "expected"),
+    [
+        ([1] * 500 + [60], [], "t.bin: token 60 at position 500"),
+        ([1] * 128, [], "t.bin has 128 tokens, too few"),
+        ([1] * 500, ["--variant", "detla"], "did you mean 'delta'"),
+        ([1] * 500, ["--steps", 1, "--tokens", 1], "--steps or --tokens"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(refused, tmp_path, tokens, words, expected):
+    file = write_tokens(tmp_path / "t.bin", tokens)
+    assert expected in refused("train", "--data", file, "--out", tmp_path / "run", *STEP, "--vocab", 60, *words)
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_an_out_that_holds_something_else_is_untouched(refused, command, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "holds something other" in refused(*command, "--out", tmp_path)
+    assert contents(tmp_path) == {tmp_path / "notes.txt": b"mine"}
+
+
+def test_divergence_names_the_step_and_spares_the_checkpoints(refused, command, tmp_path):
+    error = refused(*command, "--out", tmp_path, "--lr", 1e6, "--save-every", 1)
+    step = int(error.split("diverged at step ")[1].split(":")[0])
+    assert max(path.name for path in (tmp_path / "checkpoints").iterdir()) == f"step-{step - 1:06}"

@@ -1,0 +1,201 @@
+#include "train/trainer.h"
+
+#include <ATen/ops/empty.h>
+
+#include <fstream>
+#include <limits>
+#include <span>
+
+#include "base/random.h"
+#include "model/presets.h"
+#include "support/scratch.h"
+#include "train/checkpoints.h"
+#include "train/memory.h"
+#include "train/metrics.h"
+#include "train/work_folder.h"
+
+namespace depthroute {
+namespace {
+
+using testing::fails_with;
+using testing::Scratch;
+
+RunPlan small_plan(const std::string& variant) {
+  RunPlan plan;
+  plan.model.layers = 2;
+  plan.model.width = 16;
+  plan.model.heads = 2;
+  plan.model.kv_heads = 1;
+  plan.model.head_width = 8;
+  plan.model.ffn = 24;
+  plan.model.vocab = 37;
+  plan.model.variant = Variant::parse(variant);
+  plan.placement.trainable = true;
+  plan.settings.schedule = {.steps = 10, .warmup = 2, .peak = 1e-2};
+  plan.settings.batch = plan.settings.micro_batch = 5;
+  plan.settings.length = 9;
+  return plan;
+}
+
+Trainer make_trainer(const RunPlan& plan) { return {starting_model(plan), plan.settings}; }
+
+at::Tensor rows_for(int64_t step) {
+  at::Tensor rows = at::empty({5, 10}, at::kLong);
+  Random random(step);
+  for (int64_t& token : std::span(rows.data_ptr<int64_t>(), 50)) token = random.below(37);
+  return rows;
+}
+
+void train_until(Trainer& trainer, int64_t step) {
+  while (trainer.steps_done() < step) trainer.step(rows_for(trainer.steps_done()));
+}
+
+double largest_difference(const Trainer& first, const Trainer& second) {
+  double largest = 0;
+  for (const Parameter& parameter : first.model().weights().parameters()) {
+    const at::Tensor& other = second.model().weights()[parameter.spec.name];
+    largest = std::max(largest, parameter.value.sub(other).abs().max().item<double>());
+  }
+  return largest;
+}
+
+TEST(Trainer, AccumulationEqualsOneBatch) {
+  RunPlan plan = small_plan("delta+resformer-learnable");
+  Trainer whole = make_trainer(plan);
+  plan.settings.micro_batch = 2;
+  Trainer pieces = make_trainer(plan);
+  for (int64_t step = 0; step < 3; ++step) {
+    const StepResult expected = whole.step(rows_for(step));
+    const StepResult result = pieces.step(rows_for(step));
+    EXPECT_NEAR(result.loss, expected.loss, 1e-5);
+    EXPECT_NEAR(result.gradient_norm, expected.gradient_norm, 1e-4 * expected.gradient_norm);
+  }
+}
+
+TEST(Trainer, RecomputingChangesOnlyRounding) {
+  RunPlan plan = small_plan("delta-block+svformer");
+  Trainer keeping = make_trainer(plan);
+  plan.settings.recompute = true;
+  Trainer recomputing = make_trainer(plan);
+  for (int64_t step = 0; step < 3; ++step) {
+    const StepResult expected = keeping.step(rows_for(step));
+    const StepResult result = recomputing.step(rows_for(step));
+    EXPECT_NEAR(result.loss, expected.loss, 1e-5);
+    EXPECT_NEAR(result.gradient_norm, expected.gradient_norm, 1e-4 * expected.gradient_norm);
+  }
+}
+
+TEST(Trainer, OnlyTheBackbonesMatricesDecay) {
+  RunPlan plan = small_plan("delta+resformer-learnable");
+  Trainer decayed = make_trainer(plan);
+  plan.settings.optimizer.weight_decay = 0;
+  Trainer undecayed = make_trainer(plan);
+  train_until(decayed, 1);
+  train_until(undecayed, 1);
+  for (const auto& [spec, value] : decayed.model().weights().parameters()) {
+    EXPECT_EQ(value.equal(undecayed.model().weights()[spec.name]), spec.role != TensorRole::matrix) << spec.name;
+    EXPECT_FALSE(value.grad().defined()) << spec.name;
+  }
+}
+
+TEST(Trainer, ANonFiniteStepChangesNothingAndIsNeverSaved) {
+  const Scratch run;
+  const RunPlan plan = small_plan("baseline");
+  Trainer trainer = make_trainer(plan);
+  train_until(trainer, 2);
+  const at::Tensor& embedding = trainer.model().weights()["model.embed_tokens.weight"];
+  const at::Tensor before = embedding.detach().clone();
+  trainer.model().weights()["model.norm.weight"].detach().fill_(std::numeric_limits<float>::infinity());
+
+  EXPECT_THAT([&] { trainer.step(rows_for(2)); }, fails_with("diverged at step 3"));
+  EXPECT_EQ(trainer.steps_done(), 2);
+  EXPECT_TRUE(embedding.equal(before));
+  EXPECT_THROW(save_checkpoint(run.path(), trainer, plan, 0), Diverged);
+  EXPECT_FALSE(latest_checkpoint(run.path()));
+}
+
+TEST(Checkpoints, ResumeToTheSameBits) {
+  for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+    const Scratch run;
+    RunPlan plan = small_plan("delta+svformer");
+    plan.placement.dtype = dtype;
+    Trainer unbroken = make_trainer(plan);
+    train_until(unbroken, 3);
+    save_checkpoint(run.path(), unbroken, plan, 0);
+    Trainer resumed = latest_checkpoint(run.path()).value().restore(plan);
+    train_until(unbroken, 6);
+    train_until(resumed, 6);
+    EXPECT_EQ(largest_difference(unbroken, resumed), 0);
+  }
+}
+
+TEST(Checkpoints, KeepTheLastTwoAndDropHalfWrittenOnes) {
+  const Scratch run;
+  const RunPlan plan = small_plan("baseline");
+  Trainer trainer = make_trainer(plan);
+  run.write("checkpoints/.step-000009.partial/state.json", "{");
+  for (int64_t step = 1; step <= 4; ++step) {
+    train_until(trainer, step);
+    save_checkpoint(run.path(), trainer, plan, step * 100);
+  }
+  EXPECT_THAT(list_folder(run / "checkpoints"),
+              ::testing::ElementsAre(run / "checkpoints/step-000003", run / "checkpoints/step-000004"));
+  EXPECT_EQ(std::filesystem::read_symlink(run / "model"), "checkpoints/step-000004/model");
+  EXPECT_EQ(latest_checkpoint(run.path()).value().peak_memory_bytes(), 400);
+}
+
+TEST(Metrics, ResumingDropsLaterAndTornRows) {
+  const Scratch run;
+  const Path file = run / "metrics.jsonl";
+  {
+    MetricsLog log(file, 0);
+    log.add_step(1, {.loss = 3}, 100, 1);
+    log.add_step(2, {.loss = 2}, 100, 2);
+    log.add_validation(2, {.tokens = 50, .loss = 2.5, .bits_per_byte = {}});
+  }
+  const std::string whole = read_file(file, 10'000);
+  for (const char* leftover : {"{\"step\": 3, \"lo", "{\"step\": 3}\n{\"step\": 4}\n{"}) {
+    std::ofstream(file, std::ios::app) << leftover;
+    const MetricsLog log(file, 2);
+    EXPECT_EQ(read_file(file, 10'000), whole);
+  }
+  const MetricsSummary summary = summarize_metrics(file, 2);
+  EXPECT_EQ(summary.loss, 2);
+  EXPECT_EQ(summary.held_out_loss, 2.5);
+  EXPECT_EQ(summary.tokens_per_second, 75);
+  EXPECT_THAT([&] { summarize_metrics(file, 3); }, fails_with("ends at step 2"));
+}
+
+TEST(WorkFolder, AdmitsOneWriter) {
+  const Scratch scratch;
+  const Path path = scratch / "run";
+  WorkFolder late(path, "run");
+  {
+    WorkFolder first(path, "run");
+    EXPECT_FALSE(std::filesystem::exists(path));
+    first.write_manifest({{"answer", 42}});
+    EXPECT_THAT([&] { WorkFolder(path, "run"); }, fails_with("in use"));
+  }
+  EXPECT_THAT([&] { late.write_manifest({{"answer", 0}}); }, fails_with("in use"));
+  EXPECT_EQ(WorkFolder(path, "run").stored_manifest().value()["answer"], 42);
+  EXPECT_THAT([&] { WorkFolder(path, "study"); }, fails_with("something other than a depthroute study"));
+}
+
+TEST(WorkFolder, TellsItsOwnFromOthers) {
+  const Scratch scratch;
+  scratch.write("cut-short/.run.lock", "");
+  scratch.write("foreign/run.json", R"({"format": "another tool's"})");
+  scratch.write("newer/run.json", R"({"format": "depthroute-run", "format_version": 2})");
+  EXPECT_FALSE(WorkFolder(scratch / "cut-short", "run").stored_manifest());
+  EXPECT_THAT([&] { WorkFolder(scratch / "foreign", "run"); }, fails_with("something other"));
+  EXPECT_THAT([&] { WorkFolder(scratch / "newer", "run"); }, fails_with("format_version 2"));
+}
+
+TEST(Memory, SplitsOnlyLargeBatchesAndEvenly) {
+  EXPECT_EQ(default_micro_batch(find_preset("small").model, 8, 256), 8);
+  EXPECT_EQ(default_micro_batch(find_preset("small").model, 40, 256), 20);
+  EXPECT_EQ(default_micro_batch(find_preset("delta-8b").model, 64, 2048), 1);
+}
+
+}  // namespace
+}  // namespace depthroute
