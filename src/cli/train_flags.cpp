@@ -85,7 +85,7 @@ void TrainFlags::declare(Flags& flags) {
   flags.add("--beta2", settings.optimizer.beta2, "AdamW's decay of the second moment", {0, kLargestBeta});
   flags.add("--adam-eps", settings.optimizer.epsilon, "AdamW's epsilon", {1e-30, 1});
   flags.add("--seed", settings.seed, "Decides the starting weights and the order of the rows", {0, 1e15});
-  flags.add("--shuffle", settings.shuffle, "Shuffling the rows anew in each epoch");
+  flags.add("--shuffle", settings.shuffle, "a new order of the rows in each epoch");
   flags.add("--eval-every", settings.eval_every, "Validate after so many steps and at the end; 0 for never",
             {.least = 0});
   flags.add("--eval-tokens", settings.eval_tokens, "Held-out tokens to validate on; 0 for all", {.least = 0});
