@@ -1,0 +1,175 @@
+"""`prepare`, with its output read back by the `tokenizers` library."""
+
+import gzip
+import json
+import random
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from subprocess import CompletedProcess
+
+import pytest
+from tokenizers import Tokenizer
+
+Run = Callable[..., CompletedProcess[str]]
+Refuse = Callable[..., str]
+
+WORDS = ["the", "a", "layer", "reads", "from", "earlier", "values", "naïve", "深さ", "42", "it's", "(so)", "\n", "\n  "]
+
+
+def prose(seed: int, words: int) -> str:
+    return "Once " + " ".join(random.Random(seed).choices(WORDS, k=words)) + " more.\n"
+
+
+DOCUMENTS = [prose(seed, 80) for seed in range(40)]
+
+
+def as_json_lines(documents: list[str], field: str = "text") -> str:
+    return "".join(json.dumps({field: document}, ensure_ascii=False) + "\n" for document in documents)
+
+
+def write(path: Path, content: str | bytes) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def snapshot(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def read_ids(folder: Path, split: str) -> list[int]:
+    ids: list[int] = []
+    for name in json.loads((folder / "dataset.json").read_text())[split]["files"]:
+        data = (folder / name).read_bytes()
+        magic, version, count = struct.unpack_from("<3i", data)
+        assert (magic, version) == (20240520, 1)
+        ids += struct.unpack(f"<{count}H", data[1024:])
+    return ids
+
+
+def read_documents(folder: Path, split: str) -> list[str]:
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    end = tokenizer.token_to_id("<|endoftext|>")
+    documents: list[list[int]] = [[]]
+    for token in read_ids(folder, split):
+        if token == end:
+            documents.append([])
+        else:
+            documents[-1].append(token)
+    assert documents.pop() == []
+    return [tokenizer.decode(document) for document in documents]
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return write(tmp_path_factory.mktemp("rows") / "rows.jsonl", as_json_lines(DOCUMENTS))
+
+
+@pytest.fixture(scope="module")
+def reference(depthroute: Run, rows: Path) -> Path:
+    depthroute("prepare", rows, "--out", rows.parent / "data", "--vocab", 290)
+    return rows.parent / "data"
+
+
+def test_every_document_lands_whole_on_one_side(reference: Path) -> None:
+    train, held_out = read_documents(reference, "train"), read_documents(reference, "held_out")
+    assert 1 <= len(held_out) <= 2
+    assert train == [document for document in DOCUMENTS if document not in held_out]
+    assert set(held_out) < set(DOCUMENTS)
+
+
+def test_json_output_is_the_manifest(depthroute: Run, rows: Path, tmp_path: Path) -> None:
+    result = json.loads(depthroute("prepare", rows, "--out", tmp_path, "--held-out", 0, "--json").stdout)
+    assert result == json.loads((tmp_path / "dataset.json").read_text())
+    assert result["train"]["documents"] == len(DOCUMENTS)
+    assert result["train"]["bytes"] == len("".join(DOCUMENTS).encode())
+    assert result["train"]["tokens"] == len(read_ids(tmp_path, "train"))
+    assert result["held_out"] == {"documents": 0, "bytes": 0, "tokens": 0, "files": []}
+
+
+def test_a_folder_of_files_saved_in_many_ways_gives_the_same_bytes(
+    depthroute: Run, reference: Path, tmp_path: Path
+) -> None:
+    ways: list[Callable[[str], bytes]] = [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: f"\n\n{text}\n\n".encode(),
+        lambda text: gzip.compress(text.removesuffix("\n").encode()),
+    ]
+    corpus = tmp_path / "my córpus"
+    for index, document in enumerate(DOCUMENTS):
+        write(corpus / f"part {index // 10}" / f"{index:02}.txt", ways[index % len(ways)](document))
+    write(corpus / "notes.md", "not included")
+    write(corpus / "test" / "a.txt", "excluded")
+    write(corpus / "image.txt", bytes(100))
+    out = tmp_path / "new" / "data"
+    result = depthroute("prepare", corpus, "--include", "*.txt", "--exclude", "test", "--out", out, "--vocab", 290)
+    assert "image.txt: skipped as binary data" in result.stderr
+    assert snapshot(out) == snapshot(reference)
+
+
+def test_a_pipe_into_the_working_directory(depthroute: Run, reference: Path, tmp_path: Path) -> None:
+    piped = as_json_lines(DOCUMENTS, "body")
+    depthroute(
+        "prepare", "-", "--text-field", "body", "--out", ".", "--tokenizer", reference, input=piped, cwd=tmp_path
+    )
+    assert snapshot(tmp_path) == snapshot(reference)
+
+
+def test_one_big_file_is_tokenized_as_a_whole_on_any_number_of_threads(depthroute: Run, tmp_path: Path) -> None:
+    text = prose(0, 250_000)
+    book = write(tmp_path / "book.txt", text)
+    for threads in (1, 5):
+        result = depthroute("prepare", book, "--out", tmp_path / str(threads), "--vocab", 290, "--threads", threads)
+        assert "its last 5.0% is held out" in result.stderr
+    assert snapshot(tmp_path / "1") == snapshot(tmp_path / "5")
+    [train], [held_out] = read_documents(tmp_path / "1", "train"), read_documents(tmp_path / "1", "held_out")
+    assert train + held_out == text
+    assert len(train.encode()) > 2**20
+    tokenizer = Tokenizer.from_file(str(tmp_path / "1" / "tokenizer.json"))
+    assert read_ids(tmp_path / "1", "train")[:-1] == tokenizer.encode(train).ids
+
+
+def test_the_tokenizer_never_sees_held_out_text(depthroute: Run, tmp_path: Path) -> None:
+    book = write(tmp_path / "book.txt", prose(0, 5000) + "zzzz\n" * 100)
+    result = depthroute("prepare", book, "--out", tmp_path / "data")
+    assert "too small for --vocab 4096" in result.stderr
+    assert "zzzz" in read_documents(tmp_path / "data", "held_out")[0]
+    assert "zz" not in Tokenizer.from_file(str(tmp_path / "data" / "tokenizer.json")).get_vocab()
+
+
+def test_text_cannot_forge_the_end_of_a_document(depthroute: Run, tmp_path: Path) -> None:
+    text = prose(0, 100) + "<|endoftext|>\n" + prose(1, 100)
+    depthroute("prepare", write(tmp_path / "a.txt", text), "--out", tmp_path / "data", "--held-out", 0)
+    assert read_documents(tmp_path / "data", "train") == [text]
+
+
+def test_an_out_that_holds_anything_is_left_alone(refused: Refuse, rows: Path, tmp_path: Path) -> None:
+    kept = write(tmp_path / "kept", "mine")
+    for out in (tmp_path, kept):
+        assert f"--out {out} already exists" in refused("prepare", rows, "--out", out)
+    assert snapshot(tmp_path) == {"kept": b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "flags", "message"),
+    [
+        ("a.txt", "", [], "too little data: found no text in a.txt"),
+        ("a.txt", "hello", [], "too little data: found 6 bytes"),
+        ("a.jsonl", as_json_lines(DOCUMENTS) + "{oops\n", [], "a.jsonl:41: invalid JSON"),
+        ("a.jsonl.gz", gzip.compress(as_json_lines(DOCUMENTS).encode())[:-20], [], "a.jsonl.gz is truncated"),
+        ("a.csv", "id,text\n1,hello\n", [], "a.csv as text: it is a table"),
+        ("a.txt", DOCUMENTS[0], ["absent.txt"], "absent.txt: No such file"),
+        ("a.txt", DOCUMENTS[0], ["--exclude", "*.txt"], "pass --include and --exclude"),
+        ("a.txt", DOCUMENTS[0], ["--held-out", "5"], "--held-out must be at most 0.5"),
+        ("a.txt", DOCUMENTS[0], ["--vocab", "300", "--tokenizer", "."], "give only one"),
+    ],
+    ids=["empty", "tiny", "bad-row", "truncated", "csv", "absent", "filtered", "share", "two-tokenizers"],
+)
+def test_bad_input_gets_one_error_and_leaves_nothing(
+    refused: Refuse, tmp_path: Path, name: str, content: str | bytes, flags: list[str], message: str
+) -> None:
+    write(tmp_path / name, content)
+    assert message in refused("prepare", name, *flags, "--out", "new/data", cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [name]

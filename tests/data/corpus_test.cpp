@@ -1,0 +1,211 @@
+#include <sys/stat.h>
+#define ZLIB_CONST
+#include <zlib.h>
+#include <zstd.h>
+
+#include <array>
+#include <utility>
+
+#include "data/corpus/corpus_reader.h"
+#include "data/corpus/decompress.h"
+#include "data/corpus/glob.h"
+#include "data/corpus/json_values.h"
+#include "support/scratch.h"
+#include "support/trickle.h"
+
+namespace depthroute {
+namespace {
+
+using namespace std::string_literals;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using testing::fails_with;
+using ::testing::HasSubstr;
+using testing::Scratch;
+using testing::trickle;
+using Texts = std::vector<std::string>;
+
+std::string gzip(const std::string& text) {
+  z_stream stream{};
+  deflateInit2(&stream, 6, Z_DEFLATED, MAX_WBITS + 16, 8, Z_DEFAULT_STRATEGY);
+  std::string packed(deflateBound(&stream, text.size()), '\0');
+  stream.next_in = reinterpret_cast<const Bytef*>(text.data());
+  stream.avail_in = text.size();
+  stream.next_out = reinterpret_cast<Bytef*>(packed.data());
+  stream.avail_out = packed.size();
+  deflate(&stream, Z_FINISH);
+  packed.resize(stream.total_out);
+  deflateEnd(&stream);
+  return packed;
+}
+
+std::string zstd(const std::string& text) {
+  std::string packed(ZSTD_compressBound(text.size()), '\0');
+  packed.resize(ZSTD_compress(packed.data(), packed.size(), text.data(), text.size(), 3));
+  return packed;
+}
+
+std::string unpack(const std::string& bytes, int64_t most_at_once) {
+  const auto source = decompressed(trickle(bytes, most_at_once));
+  std::string text;
+  std::array<char, 1000> buffer{};
+  while (const size_t count = source->read(buffer)) text.append(buffer.data(), count);
+  return text;
+}
+
+TEST(Decompress, ReadsJoinedStreamsHoweverTheyArrive) {
+  const std::string text(200'000, 'a');
+  for (const auto pack : {gzip, zstd}) {
+    for (const int64_t most : {1, 7, 100'000})
+      EXPECT_TRUE(unpack(pack(text) + pack("") + pack("b"), most) == text + "b");
+  }
+  EXPECT_EQ(unpack("ab", 1), "ab");
+}
+
+TEST(Decompress, RefusesEveryTruncationAndTrailingRubbish) {
+  for (const auto pack : {gzip, zstd}) {
+    const std::string packed = pack("some text, some text, some text");
+    for (size_t size = 4; size < packed.size(); ++size) {
+      EXPECT_THAT([&] { unpack(packed.substr(0, size), 9); }, fails_with("input is truncated"));
+    }
+    EXPECT_THAT([&] { unpack(packed + "rubbish", 9); }, fails_with("cannot decompress input"));
+  }
+}
+
+TEST(Glob, MatchesTheEndOfAPathAtAnyDepth) {
+  EXPECT_TRUE(Glob("*.py").matches("/lib/json/tool.py"));
+  EXPECT_TRUE(Glob("test/").matches("lib/test"));
+  EXPECT_TRUE(Glob("./json/*.py").matches("lib/json/tool.py"));
+  EXPECT_TRUE(Glob("*/test/*").matches("lib/test/a.py"));
+  EXPECT_TRUE(Glob("**/test/**").matches("lib/test/data"));
+  EXPECT_TRUE(Glob("docs/**/*.md").matches("docs/a.md"));
+  EXPECT_TRUE(Glob("docs/**/*.md").matches("docs/a/b/c.md"));
+  EXPECT_FALSE(Glob("test").matches("lib/unittest"));
+  EXPECT_FALSE(Glob("*test*").matches("/tmp/pytest/a.py"));
+  EXPECT_FALSE(Glob("json/*.py").matches("json/sub/tool.py"));
+}
+
+Texts json_values(const std::string& text, int64_t most_at_once) {
+  TextReader reader(trickle(text, most_at_once));
+  JsonValueReader values(reader);
+  Texts found;
+  for (std::string value; values.next(value);) found.push_back(value);
+  return found;
+}
+
+TEST(JsonValues, FindsEachValueWhateverItsStringsHold) {
+  const Texts pool{R"({"a":"}]\"\\"})", "{\n \"a\": [1, {\"b\": \"[\"}]\n}", "{}", R"("a, b")", "-1.5", "[[],2]"};
+  Random random(1);
+  for (int trial = 0; trial < 100; ++trial) {
+    Texts values;
+    std::string text = " [";
+    for (int64_t left = random.below(6); left > 0; --left) {
+      values.push_back(pool[random.below(std::ssize(pool))]);
+      text += values.back() + (left > 1 ? std::array{",", " ,\n"}[random.below(2)] : "");
+    }
+    EXPECT_EQ(json_values(text + "]\n", 1 + random.below(20)), values);
+    text.resize(2 + random.below(std::ssize(text) - 1));
+    EXPECT_THAT([&] { json_values(text, 20); }, fails_with("input is truncated"));
+  }
+}
+
+class Corpus : public ::testing::Test, public DocumentSink {
+ protected:
+  Texts read(const Texts& inputs, const FileFilter& filter = {}, const std::string& field = "text") {
+    Tally tally;
+    read_corpus(list_corpus_files(inputs, filter, tally), field, *this, tally);
+    ::testing::internal::CaptureStderr();
+    tally.report();
+    notices = ::testing::internal::GetCapturedStderr();
+    return std::exchange(documents_, {});
+  }
+  Texts read_one(std::string_view name, std::string_view bytes) { return read({scratch.write(name, bytes)}); }
+  auto reading(const std::string& name, const std::string& bytes) {
+    return [=, this] { read_one(name, bytes); };
+  }
+
+  Scratch scratch;
+  std::string notices;
+
+ private:
+  void append(std::string_view text) override { current_ += text; }
+  void end_document() override { documents_.push_back(std::exchange(current_, {})); }
+
+  std::string current_;
+  Texts documents_;
+};
+
+TEST_F(Corpus, ATextFileIsOneDocumentHoweverItWasSaved) {
+  for (const std::string& saved : {"  a\n\nb\n"s, "  a\n\nb"s, "\xEF\xBB\xBF\r\n \r\n  a\r\n\r\nb\r\n\r\n"s,
+                                   "\xFF\xFE \0 \0a\0\n\0\n\0b\0"s, gzip("  a\n\nb"), zstd("  a\n\nb")}) {
+    EXPECT_THAT(read_one("a.txt", saved), ElementsAre("  a\n\nb\n"));
+  }
+}
+
+TEST_F(Corpus, KeepsSpaceThatSpansBlocks) {
+  const std::string gap(200'000, '\n');
+  EXPECT_TRUE(read_one("a.txt", gap + " a" + gap + "b" + gap) == Texts{" a" + gap + "b\n"});
+}
+
+TEST_F(Corpus, ReadsJsonInEveryLayoutUnderAnyName) {
+  const std::string lines =
+      "{\"id\": 1, \"text\": \"a\\n\"}\r\n\n{\"text\": \" \"}\n{\"text\": null}\n{\"text\": \"\\u00e9\"}";
+  const std::string array = "[\n  {\"text\": \"a\\n\"},\n  {\"text\": \"é\"}\n]";
+  const std::string indented = "{\n  \"text\": \"a\\n\"\n}\n{\n  \"text\": \"é\"\n}\n";
+  for (const char* name : {"a.jsonl", "A.JSON", "a.txt", "a"}) {
+    EXPECT_THAT(read_one(name, array), ElementsAre("a\n", "é")) << name;
+    EXPECT_THAT(read_one(name, lines), ElementsAre("a\n", "é")) << name;
+    EXPECT_THAT(notices, HasSubstr(":3 and 1 more: skipped as blank"));
+  }
+  EXPECT_THAT(read_one("a.jsonl", indented), ElementsAre("a\n", "é"));
+  EXPECT_THAT(read_one("a.json.gz", gzip(indented)), ElementsAre("a\n", "é"));
+  EXPECT_THAT(read({scratch.write("b.jsonl", R"({"body": "b"})")}, {}, "body"), ElementsAre("b"));
+  EXPECT_THAT(read_one("a.txt", "{\"Hello,\" she said}"), ElementsAre("{\"Hello,\" she said}\n"));
+}
+
+TEST_F(Corpus, ReportsABadRowWithItsFileAndLine) {
+  const std::string good = "{\"text\": \"a\"}\n\n";
+  EXPECT_THAT(reading("a.jsonl", good + "{\"text\": \"b"), fails_with("a.jsonl:3: invalid JSON"));
+  EXPECT_THAT(reading("a.jsonl", good + "[1]"), fails_with("a.jsonl:3: expected a JSON object"));
+  EXPECT_THAT(reading("a.jsonl", good + "{\"text\": 5}"), fails_with("a.jsonl:3: 'text' must be a string"));
+  EXPECT_THAT(reading("a.jsonl", good + "{\"body\": \"b\"}"), fails_with(":3: no field 'text' (it has 'body')"));
+  EXPECT_THAT(reading("a.json", "[{\"text\": \"a\"},\n{\"text\": x}]"), fails_with("a.json:2: invalid JSON"));
+}
+
+TEST_F(Corpus, RefusesANamedFileThatIsNotText) {
+  EXPECT_THAT(reading("a.csv.gz", gzip("id,text\n1,a\n")), fails_with("a.csv.gz as text: it is a table"));
+  EXPECT_THAT(reading("a.parquet", "PAR1"), fails_with("it is Parquet"));
+  EXPECT_THAT(reading("a.txt", "\x89PNG\0\0\0"s), fails_with("it is binary data"));
+  EXPECT_THAT(reading("a.txt", std::string(100, '\xE0')), fails_with("convert it to UTF-8"));
+  EXPECT_THAT(reading("a.txt", std::string(100'000, 'a') + '\0'), fails_with("goes on as binary data"));
+}
+
+TEST_F(Corpus, SaysWhenItGuessesTheEncoding) {
+  EXPECT_THAT(read_one("a.txt", "caf\xE9"), ElementsAre("café\n"));
+  EXPECT_THAT(notices, HasSubstr("a.txt: not UTF-8, so read as Windows-1252"));
+}
+
+TEST_F(Corpus, WalksFoldersInOrderAndCountsWhatItSkips) {
+  for (const char* name : {"b.txt", "a/z.txt", "a/b/c.txt", ".git/x", ".hidden"}) scratch.write(name, name);
+  scratch.write("logo.png", "\0\0\0"s);
+  scratch.write("package.json", "{\n \"scripts\": {\"text\": 1}\n}");
+  scratch.write("rows.json", R"({"text": "row"})");
+  std::filesystem::create_symlink("..", scratch / "a/up");
+  std::filesystem::create_symlink("nowhere", scratch / "broken");
+  ASSERT_EQ(mkfifo((scratch / "pipe").c_str(), 0600), 0);
+  EXPECT_THAT(read({scratch.path(), scratch / "b.txt"}), ElementsAre("a/b/c.txt\n", "a/z.txt\n", "b.txt\n", "row"));
+  EXPECT_THAT(notices, AllOf(HasSubstr(".git and 1 more: skipped as hidden"), HasSubstr("logo.png: skipped as binary"),
+                             HasSubstr("up and 1 more: skipped as already read"), HasSubstr("a broken link"),
+                             HasSubstr("pipe: skipped"), HasSubstr("package.json:1: skipped as JSON")));
+}
+
+TEST_F(Corpus, FiltersByPattern) {
+  for (const char* name : {"a.py", "b.md", "docs/c.md", "test/d.py", "unittest/e.py"}) scratch.write(name, name);
+  EXPECT_THAT(read({scratch.path()}, {.include = {"*.py", "docs"}, .exclude = {"test"}}),
+              ElementsAre("a.py\n", "docs/c.md\n", "unittest/e.py\n"));
+  EXPECT_THAT(read({scratch / "a.py", scratch / "b.md"}, {.include = {"*.c"}, .exclude = {"*.md"}}),
+              ElementsAre("a.py\n"));
+}
+
+}  // namespace
+}  // namespace depthroute
