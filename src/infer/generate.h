@@ -15,7 +15,7 @@ namespace depthroute {
 
 struct GenerationSettings {
   int64_t max_tokens = 128;
-  SamplingSettings sampling;
+  SamplingSettings sampling = {};
   int64_t seed = 0;
   // A prompt enters the cache in pieces of this many tokens, which bounds the memory of its activations.
   int64_t prefill_chunk = 512;

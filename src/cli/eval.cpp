@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/strings.h"
+#include "cli/commands.h"
+#include "cli/model_flags.h"
+#include "data/dataset.h"
+#include "infer/evaluate.h"
+#include "infer/limits.h"
+#include "train/work_folder.h"
+
+namespace depthroute::cli {
+namespace {
+
+constexpr int64_t kUsualLength = 1024;
+
+struct EvalFlags {
+  ModelFlags model;
+  std::string data;
+  std::optional<int64_t> length;
+  int64_t max_tokens = 0;
+};
+
+TokenSequence tokens_to_evaluate(const Dataset& dataset, const Path& path) {
+  if (dataset.held_out) return *dataset.held_out;
+  require(!std::filesystem::is_directory(path), path,
+          " has no held-out split; to evaluate on its training tokens, name one of its token files");
+  return dataset.train;
+}
+
+int64_t default_length(const Path& model, const ModelConfig& config) {
+  const std::optional<Json> run = WorkFolder::read_manifest(model, "run");
+  if (!run) return std::min(config.max_positions, kUsualLength);
+  return JsonFields(*run, (model / "run.json").string()).object("settings").get<int64_t>("length");
+}
+
+void print_json(const Evaluation& result, int64_t length) {
+  std::cout << to_json_line({{"loss", result.loss},
+                             {"perplexity", std::exp(result.loss)},
+                             {"bits_per_byte", result.bits_per_byte ? Json(*result.bits_per_byte) : Json()},
+                             {"tokens", result.tokens},
+                             {"length", length}})
+            << '\n';
+}
+
+void print_text(const Evaluation& result, int64_t length) {
+  std::cout << "loss           " << format_fixed(result.loss, 4) << '\n'
+            << "perplexity     " << format_fixed(std::exp(result.loss), 2) << '\n';
+  if (result.bits_per_byte) std::cout << "bits per byte  " << format_fixed(*result.bits_per_byte, 4) << '\n';
+  std::cout << "tokens         " << format_count(result.tokens) << " in rows of " << format_count(length) << '\n';
+}
+
+void run(const EvalFlags& given) {
+  const ModelSource source = given.model.open();
+  const Dataset dataset = Dataset::open(given.data);
+  require(
+      !source.tokenizer || !dataset.tokenizer || source.tokenizer->fingerprint() == dataset.tokenizer->fingerprint(),
+      given.data, " was made with another tokenizer than the model's; prepare it with --tokenizer ", source.folder);
+  const TokenSequence tokens = tokens_to_evaluate(dataset, given.data);
+  tokens.require_below(source.config.vocab);
+  const int64_t length = given.length ? *given.length : default_length(given.model.model, source.config);
+  source.check_length(length);
+
+  const Evaluation result = evaluate(source.load(), tokens, {length, given.max_tokens, /*show_progress=*/true},
+                                     dataset.tokenizer ? dataset.tokenizer : source.tokenizer);
+  require(std::isfinite(result.loss), source.folder, ": ", kNotFinite);
+  (given.model.json ? print_json : print_text)(result, length);
+}
+
+std::function<void()> declare(Flags& flags) {
+  const auto given = std::make_shared<EvalFlags>();
+  flags.add("--data", given->data, "A folder of token files, whose held-out split is used, or one token file");
+  flags.require("--data");
+  flags.add("--length", given->length,
+            "Tokens in a row (default: a run's training length, else the model's positions up to 1024)",
+            {1, kLongestRow});
+  flags.add("--max-tokens", given->max_tokens, "Use at most this many tokens, spread over the data; 0 for all",
+            {.least = 0});
+  given->model.declare(flags);
+  return [given] { run(*given); };
+}
+
+}  // namespace
+
+Command eval_command() {
+  return {"eval", "Measure a model's loss, perplexity and bits per byte", "depthroute eval runs/delta --data data",
+          declare};
+}
+
+}  // namespace depthroute::cli

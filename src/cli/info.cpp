@@ -1,0 +1,120 @@
+#include <iomanip>
+#include <iostream>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/strings.h"
+#include "checkpoint/model_folder.h"
+#include "cli/commands.h"
+#include "cli/runtime_flags.h"
+#include "cli/shape_flags.h"
+#include "cli/variant_list.h"
+#include "infer/footprint.h"
+#include "model/presets.h"
+#include "ops/runtime.h"
+#include "train/run_folder.h"
+
+namespace depthroute::cli {
+namespace {
+
+struct InfoFlags {
+  std::optional<std::string> model;
+  std::optional<std::string> preset;
+  std::optional<std::string> variant;
+  bool variants = false;
+  bool json = false;
+  ShapeFlags shape;
+  RuntimeFlags runtime;
+};
+
+ModelConfig chosen_config(const InfoFlags& given) {
+  const auto variant = given.variant ? std::optional(Variant::parse(*given.variant)) : std::nullopt;
+  if (given.model) return read_model_config(resolve_model_folder(*given.model), variant);
+  ModelConfig config = given.shape.apply(find_preset(*given.preset).model);
+  config.variant = variant.value_or(Variant{});
+  validate(config);
+  return config;
+}
+
+std::string dtype_name(at::ScalarType dtype) { return dtype == at::kFloat ? "float32" : "bfloat16"; }
+
+void print_json(const ModelConfig& config, at::ScalarType dtype) {
+  const Footprint size = footprint(config, dtype);
+  std::cout << to_json_line({{"variant", config.variant.short_name()},
+                             {"backbone", backbone_name(config.backbone)},
+                             {"layers", config.layers},
+                             {"width", config.width},
+                             {"heads", config.heads},
+                             {"kv_heads", config.kv_heads},
+                             {"head_width", config.head_width},
+                             {"ffn", config.ffn},
+                             {"vocab", config.vocab},
+                             {"tied", config.tied},
+                             {"max_positions", config.max_positions},
+                             {"parameters", size.parameters},
+                             {"pathway_parameters", size.pathway_parameters},
+                             {"dtype", dtype_name(dtype)},
+                             {"weight_bytes", size.weight_bytes},
+                             {"training_state_bytes", size.training_state_bytes},
+                             {"kv_bytes_per_token", size.kv_bytes_per_token},
+                             {"instruction_sets", ops::instruction_sets()}})
+            << '\n';
+}
+
+template <typename... Parts>
+void print_line(const char* label, const Parts&... parts) {
+  std::cout << std::left << std::setw(16) << label << concat(parts...) << '\n';
+}
+
+void print_text(const ModelConfig& config, at::ScalarType dtype) {
+  const Footprint size = footprint(config, dtype);
+  const double share = 100 * static_cast<double>(size.pathway_parameters) / static_cast<double>(size.parameters);
+  print_line("variant", config.variant.short_name());
+  print_line("backbone", backbone_name(config.backbone), ", ", config.layers, " layers, width ", config.width, ", FFN ",
+             config.ffn);
+  print_line("attention", config.heads, " heads and ", config.kv_heads, " KV heads of ", config.head_width, ", ",
+             format_count(config.max_positions), " positions");
+  print_line("vocabulary", format_count(config.vocab), config.tied ? ", tied" : ", not tied");
+  print_line("parameters", format_count(size.parameters));
+  print_line("in pathways", format_count(size.pathway_parameters), " (", format_fixed(share, 3), "%)");
+  print_line("weights", format_bytes(size.weight_bytes), " in ", dtype_name(dtype));
+  print_line("training state", format_bytes(size.training_state_bytes), " without activations");
+  print_line("KV cache", format_count(size.kv_bytes_per_token), " bytes a token in ", dtype_name(dtype));
+}
+
+void run(const InfoFlags& given) {
+  require(int{given.model.has_value()} + int{given.preset.has_value()} + int{given.variants} == 1,
+          "give exactly one of MODEL, --preset NAME and --variants");
+  if (const auto flag = given.shape.first_given())
+    require(given.preset.has_value(), *flag, " applies only to --preset");
+  if (given.variants) {
+    require(!given.variant, "--variant applies only to MODEL or --preset; --variants lists the names");
+    std::cout << (given.json ? variant_list_json() : variant_list_text());
+    return;
+  }
+  const at::ScalarType dtype = given.runtime.apply().dtype;
+  (given.json ? print_json : print_text)(chosen_config(given), dtype);
+}
+
+std::function<void()> declare(Flags& flags) {
+  const auto given = std::make_shared<InfoFlags>();
+  std::vector<std::string> names;
+  for (const Preset& preset : presets()) names.push_back(preset.name);
+  flags.add("MODEL", given->model, "A Hugging Face model folder, or a run folder");
+  flags.add("--preset", given->preset, "Describe a preset instead", names);
+  flags.add("--variant", given->variant, "Describe it as this variant");
+  flags.add("--variants", given->variants, "List every variant's name, options and meaning");
+  flags.add("--json", given->json, "Print JSON");
+  given->shape.declare(flags);
+  given->runtime.declare(flags);
+  return [given] { run(*given); };
+}
+
+}  // namespace
+
+Command info_command() {
+  return {"info", "Show the size of a model or preset, or list the variants",
+          "depthroute info --preset delta-220m --variant delta-block", declare};
+}
+
+}  // namespace depthroute::cli

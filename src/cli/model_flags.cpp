@@ -1,0 +1,47 @@
+#include "cli/model_flags.h"
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "checkpoint/model_folder.h"
+#include "train/run_folder.h"
+
+namespace depthroute::cli {
+namespace {
+
+// Token ids need no tokenizer, so one of an unsupported kind must not lock its model away.
+std::optional<Tokenizer> try_tokenizer(const Path& folder) {
+  try {
+    return Tokenizer::load_if_present(folder);
+  } catch (const Error& error) {
+    warn(concat("going on without the model's tokenizer: ", error.what()));
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Model ModelSource::load() const { return load_model(folder, config, placement); }
+
+void ModelSource::check_length(int64_t positions) const {
+  if (positions <= config.max_positions) return;
+  warn(concat("this reads up to ", positions, " positions, and the model was made for ", config.max_positions,
+              "; expect worse predictions past them"));
+}
+
+void ModelFlags::declare(Flags& flags) {
+  flags.add("MODEL", model, "A Hugging Face model folder, or a run folder");
+  flags.require("MODEL");
+  flags.add("--variant", variant, "Run the weights as this variant (default: the one that the folder names)");
+  flags.add("--json", json, "Print JSON");
+  runtime.declare(flags);
+}
+
+ModelSource ModelFlags::open() const {
+  const Placement placement = runtime.apply();
+  const Path folder = resolve_model_folder(model);
+  const ModelConfig config =
+      read_model_config(folder, variant ? std::optional(Variant::parse(*variant)) : std::nullopt);
+  return {folder, config, try_tokenizer(folder), placement};
+}
+
+}  // namespace depthroute::cli

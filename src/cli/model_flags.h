@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/files.h"
+#include "cli/flags.h"
+#include "cli/runtime_flags.h"
+#include "model/model.h"
+#include "text/tokenizer.h"
+
+namespace depthroute::cli {
+
+// All of a stored model but its weights, so that a command can check its input before the slow part.
+struct ModelSource {
+  Path folder;
+  ModelConfig config;
+  std::optional<Tokenizer> tokenizer;
+  Placement placement;
+
+  Model load() const;
+  // Warns if sequences of this length run past the positions that the model was made for.
+  void check_length(int64_t positions) const;
+};
+
+// MODEL, --variant, --json and the runtime flags, for the commands that run a stored model.
+struct ModelFlags {
+  std::string model;
+  std::optional<std::string> variant;
+  bool json = false;
+  RuntimeFlags runtime;
+
+  void declare(Flags& flags);
+  ModelSource open() const;
+};
+
+}  // namespace depthroute::cli

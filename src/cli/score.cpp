@@ -1,0 +1,40 @@
+#include "infer/score.h"
+
+#include <iostream>
+
+#include "cli/commands.h"
+#include "cli/model_flags.h"
+
+namespace depthroute::cli {
+namespace {
+
+struct ScoreFlags {
+  ModelFlags model;
+  std::string input;
+};
+
+void run(const ScoreFlags& given) {
+  const ModelSource source = given.model.open();
+  const std::vector<Row> rows = read_rows(given.input, source.config.vocab, source.tokenizer);
+  source.check_length(longest(rows) - 1);
+  score(source.load(), rows, [](const Row& row, std::span<const float> log_probabilities) {
+    std::cout << format_scores(row.tokens, log_probabilities) << '\n' << std::flush;
+  });
+}
+
+std::function<void()> declare(Flags& flags) {
+  const auto given = std::make_shared<ScoreFlags>();
+  flags.add("--input", given->input, R"(JSON lines, each with "tokens" or "text"; - reads standard input)");
+  flags.require("--input");
+  given->model.declare(flags);
+  return [given] { run(*given); };
+}
+
+}  // namespace
+
+Command score_command() {
+  return {"score", "Give the log-probability of each token of some rows",
+          "depthroute score runs/delta --input rows.jsonl", declare};
+}
+
+}  // namespace depthroute::cli
