@@ -1,0 +1,72 @@
+import json
+import math
+import shutil
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from subprocess import CompletedProcess
+
+import pytest
+
+Run = Callable[..., CompletedProcess[str]]
+Refuse = Callable[..., str]
+
+
+@pytest.fixture
+def model(fixtures: Path, tmp_path: Path) -> Path:
+    """A Qwen3 model with 61 ids, of which its tokenizer has 36."""
+    folder = shutil.copytree(fixtures / "conformance" / "transformers-qwen3", tmp_path / "my modèl")
+    return Path(shutil.copy(fixtures / "letters" / "tokenizer.json", folder)).parent
+
+
+def write_tokens(path: Path, tokens: list[int]) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(struct.pack(f"<256i{len(tokens)}H", 20240520, 1, len(tokens), *[0] * 253, *tokens))
+    return path
+
+
+def test_a_lone_file_gives_the_recorded_loss(depthroute: Run, model: Path, tmp_path: Path) -> None:
+    recorded = json.loads((model / "case.json").read_text())["score"]
+    data = write_tokens(tmp_path / "tokens.bin", recorded["tokens"])
+    (model / "tokenizer.json").unlink()
+    loss = -sum(recorded["logprobs"]) / len(recorded["logprobs"])
+    assert json.loads(depthroute("eval", model, "--data", data, "--dtype", "float32", "--json").stdout) == {
+        "loss": pytest.approx(loss, abs=1e-4),
+        "perplexity": pytest.approx(math.exp(loss), rel=1e-4),
+        "bits_per_byte": None,
+        "tokens": len(recorded["logprobs"]),
+        "length": 1024,
+    }
+
+
+def test_a_folder_gives_its_held_out_split(depthroute: Run, refused: Refuse, model: Path, tmp_path: Path) -> None:
+    data = write_tokens(tmp_path / "data" / "a_train_1.bin", [1] * 100).parent
+    assert "has no held-out split" in refused("eval", model, "--data", data)
+    write_tokens(data / "a_val_1.bin", [30, 33, 34] * 7)  # each has two letters
+    result = json.loads(depthroute("eval", model, "--data", data, "--length", 8, "--json").stdout)
+    assert result["tokens"] == 20
+    assert result["bits_per_byte"] == pytest.approx(result["loss"] / math.log(2) / 2)
+    text = depthroute("eval", model, "--data", data, "--length", 8, "--max-tokens", 17).stdout
+    assert "bits per byte" in text
+    assert "16 in rows of 8" in text
+
+
+def test_refuses_data_of_another_tokenizer(refused: Refuse, model: Path, tmp_path: Path) -> None:
+    data = write_tokens(tmp_path / "data" / "a_train_1.bin", [1] * 10).parent
+    write_tokens(data / "a_val_1.bin", [1] * 10)
+    tokenizer = json.loads((model / "tokenizer.json").read_text(encoding="utf-8"))
+    tokenizer["model"]["vocab"].update(y=25, z=24)
+    (data / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert "another tokenizer" in refused("eval", model, "--data", data)
+
+
+def test_refuses_a_token_outside_the_vocabulary(refused: Refuse, model: Path, tmp_path: Path) -> None:
+    error = refused("eval", model, "--data", write_tokens(tmp_path / "tokens.bin", [1, 2, 99]))
+    assert "tokens.bin" in error
+    assert "99" in error
+
+
+def test_a_run_is_evaluated_at_its_training_length(depthroute: Run, model: Path, tmp_path: Path) -> None:
+    data, run = model / "tokens.bin", tmp_path / "run"
+    depthroute("train", "--from", model, "--data", data, "--out", run, "--steps", 1, "--batch", 1, "--length", 9)
+    assert json.loads(depthroute("eval", run, "--data", data, "--json").stdout)["length"] == 9
