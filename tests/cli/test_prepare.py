@@ -157,6 +157,7 @@ def test_an_out_that_holds_anything_is_left_alone(refused: Refuse, rows: Path, t
     [
         ("a.txt", "", [], "too little data: found no text in a.txt"),
         ("a.txt", "hello", [], "too little data: found 6 bytes"),
+        ("a.jsonl", as_json_lines(["a"] * 300), [], "leaves no training text"),
         ("a.jsonl", as_json_lines(DOCUMENTS) + "{oops\n", [], "a.jsonl:41: invalid JSON"),
         ("a.jsonl.gz", gzip.compress(as_json_lines(DOCUMENTS).encode())[:-20], [], "a.jsonl.gz is truncated"),
         ("a.csv", "id,text\n1,hello\n", [], "a.csv as text: it is a table"),
@@ -165,7 +166,7 @@ def test_an_out_that_holds_anything_is_left_alone(refused: Refuse, rows: Path, t
         ("a.txt", DOCUMENTS[0], ["--held-out", "5"], "--held-out must be at most 0.5"),
         ("a.txt", DOCUMENTS[0], ["--vocab", "300", "--tokenizer", "."], "give only one"),
     ],
-    ids=["empty", "tiny", "bad-row", "truncated", "csv", "absent", "filtered", "share", "two-tokenizers"],
+    ids=["empty", "tiny", "one-letter", "bad-row", "truncated", "csv", "absent", "filtered", "share", "two-tokenizers"],
 )
 def test_bad_input_gets_one_error_and_leaves_nothing(
     refused: Refuse, tmp_path: Path, name: str, content: str | bytes, flags: list[str], message: str

@@ -56,7 +56,8 @@ void read_text(TextReader& text, DocumentSink& sink, Tally& tally) {
   bool started = false;
   std::string held;  // space is passed on only once something follows it
   while (text.read(held)) {
-    require(held.find('\0') == std::string::npos, text.name(), " starts as text but goes on as binary data");
+    require(held.find('\0') == std::string::npos, text.name(),
+            " starts as text but goes on as binary data (it has a zero byte)");
     const std::string_view content = trim(held);
     if (content.empty() && held.size() < kLongestHeldSpace) continue;
     const size_t first = content.empty() ? held.size() : static_cast<size_t>(content.data() - held.data());

@@ -47,7 +47,8 @@ std::optional<std::string_view> find_obstacle(const std::string& extension, Text
   }
   const std::string_view head = text.peek(kHeadBytes);
   const auto controls = std::ranges::count_if(head, is_control);
-  if (head.find('\0') != std::string_view::npos || 20 * controls > std::ssize(head) + 20) return "binary data";
+  if (head.find('\0') != std::string_view::npos || 20 * controls > std::ssize(head) + 20)
+    return "binary data (it has zero or control bytes)";
   // Western languages have an accent here and there. Other scripts' old encodings are mostly such bytes.
   if (4 * text.guessed_bytes() > std::ssize(head) + 20) {
     return "neither Unicode nor Windows-1252 (convert it to UTF-8, for example with iconv)";

@@ -96,6 +96,8 @@ Manifest fill_folder(const PrepareOptions& options, const std::optional<Tokenize
   const Tokenizer tokenizer = given ? *given : train_tokenizer(spool, plan, vocabulary);
   const auto threads = static_cast<int>(options.threads.value_or(available_cores()));
   Manifest manifest = write_tokens(spool, plan, tokenizer, folder, threads);
+  require(manifest.train.tokens > 0, "too little data: the split leaves no training text in ",
+          name_inputs(options.inputs));
   tokenizer.save(folder);
   manifest.write(folder);
   explain_split(plan, manifest, share);
