@@ -11,11 +11,12 @@ endif()
 find_library(TORCH_CPU_LIBRARY torch_cpu PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH REQUIRED)
 find_library(TORCH_C10_LIBRARY c10 PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH REQUIRED)
 find_library(TORCH_CUDA_LIBRARY torch_cuda PATHS ${TORCH_ROOT}/lib NO_DEFAULT_PATH)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(torch INTERFACE)
 target_include_directories(torch SYSTEM INTERFACE ${TORCH_ROOT}/include)
-target_link_libraries(torch INTERFACE ${TORCH_CPU_LIBRARY} ${TORCH_C10_LIBRARY} OpenMP::OpenMP_CXX)
+target_link_libraries(torch INTERFACE ${TORCH_CPU_LIBRARY} ${TORCH_C10_LIBRARY})
+# The flag alone, with no library path: our threads must come from the OpenMP runtime that torch ships.
+target_link_options(torch INTERFACE -fopenmp)
 if(TORCH_CUDA_LIBRARY)
   # Nothing refers to this library by name: it registers its kernels when it is loaded.
   target_link_libraries(torch INTERFACE "-Wl,--push-state,--no-as-needed" ${TORCH_CUDA_LIBRARY} "-Wl,--pop-state")

@@ -2,6 +2,7 @@
 // It splits and merges blocks, so that gradients can take the place of the activations that they replace.
 
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -50,10 +51,13 @@ class Pool {
     return start;
   }
 
-  void give_back(void* pointer) {
+  // False if the block is not the pool's.
+  bool give_back(void* pointer) {
     const std::scoped_lock lock(mutex_);
     auto* start = static_cast<char*>(pointer);
-    size_t size = taken_.extract(start).mapped();
+    const auto block = taken_.extract(start);
+    if (block.empty()) return false;
+    size_t size = block.mapped();
     if (const auto after = free_by_address_.find(start + size); after != free_by_address_.end()) {
       size += after->second;
       remove_free(after->first, after->second);
@@ -67,6 +71,7 @@ class Pool {
       }
     }
     add_free(start, size);
+    return true;
   }
 
   void release_free_pages() {
@@ -119,9 +124,15 @@ Pool& pool() {
 class PoolAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    if (bytes < kSmallestPooled) return c10::GetDefaultCPUAllocator()->allocate(bytes);
-    void* data = pool().take(bytes);
-    return {data, data, [](void* pointer) { pool().give_back(pointer); }, c10::kCPU};
+    void* data = bytes < kSmallestPooled ? c10::alloc_cpu(bytes) : pool().take(bytes);
+    return {data, data, raw_deleter(), c10::kCPU};
+  }
+
+  // oneDNN allocates through this interface, and so needs one deleter for all sizes.
+  c10::DeleterFnPtr raw_deleter() const override {
+    return [](void* pointer) {
+      if (!pool().give_back(pointer)) c10::free_cpu(pointer);
+    };
   }
 
   void copy_data(void* destination, const void* source, size_t count) const override {

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "ops/cpu/launch.h"
+
+namespace depthroute::ops::cpu {
+
+// A piece of one tensor, small enough to be one task.
+struct AdamWChunk {
+  float* weight;
+  const float* gradient;
+  float* first_moment;
+  float* second_moment;
+  int64_t size;
+  float kept_share;  // of the weight, after decay
+  float step_size;   // the rate over the first moment's bias correction
+};
+
+// Writes each chunk's sum of squared gradients.
+struct SquaredGradients {
+  const AdamWChunk* chunks;
+  int64_t chunk_count;
+  double* sums;
+
+  template <Isa>
+  void run() const;
+};
+
+struct AdamW {
+  const AdamWChunk* chunks;
+  int64_t chunk_count;
+  float gradient_scale;
+  float first_rate;         // 1 - β1
+  float second_rate;        // 1 - β2
+  float second_correction;  // 1 / sqrt(1 - β2^step)
+  float epsilon;
+
+  template <Isa>
+  void run() const;
+};
+
+}  // namespace depthroute::ops::cpu

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "ops/cpu/launch.h"
+
+namespace depthroute::ops::cpu {
+
+// A tensor [rows, positions, heads, width] whose last dimension is contiguous.
+struct HeadTensor {
+  void* data;
+  int64_t row_stride;
+  int64_t position_stride;
+  int64_t head_stride;
+};
+
+struct Attention {
+  Type type;
+  int64_t rows;
+  int64_t length;
+  int64_t span;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t width;
+  const int64_t* padding;  // may be null
+  HeadTensor queries;
+  HeadTensor keys;
+  HeadTensor values;
+  HeadTensor output;
+  float* log_totals;  // [rows, heads, length]: log2 of each softmax's denominator
+
+  template <Isa>
+  void run() const;
+};
+
+struct AttentionBackward {
+  Attention forward;
+  HeadTensor output_gradient;
+  HeadTensor query_gradient;
+  HeadTensor key_gradient;
+  HeadTensor value_gradient;
+
+  template <Isa>
+  void run() const;
+};
+
+}  // namespace depthroute::ops::cpu

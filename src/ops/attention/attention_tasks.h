@@ -1,0 +1,72 @@
+#pragma once
+
+// What the forward and backward kernels share: how the work is cut, and which keys a query sees.
+
+#include "ops/attention/attention_kernel.h"
+#include "ops/cpu/parallel.h"
+#include "ops/cpu/simd.h"
+
+namespace depthroute::ops::cpu {
+inline namespace DEPTHROUTE_ISA {
+
+// The work is one group of heads in one row at a time. With too few groups for the threads, each is cut into
+// `shares` that take turns at its blocks of queries.
+class AttentionTask {
+ public:
+  static int64_t shares(const Attention& op, int64_t block) {
+    const int64_t blocks = divide_up(op.length, block) * (op.heads / op.kv_heads);
+    const int64_t threads = thread_count();
+    return threads == 1 ? 1 : lesser(divide_up(2 * threads, op.rows * op.kv_heads), blocks);
+  }
+
+  AttentionTask(const Attention& op, int64_t shares, int64_t index)
+      : op_(&op),
+        shares_(shares),
+        share_(index % shares),
+        row_(index / shares / op.kv_heads),
+        kv_head_(index / shares % op.kv_heads) {}
+
+  int64_t kv_head() const { return kv_head_; }
+  float scale() const { return 1 / __builtin_sqrtf(static_cast<float>(op_->width)); }
+
+  template <typename T>
+  T* at(const HeadTensor& tensor, int64_t position, int64_t head) const {
+    return static_cast<T*>(tensor.data) + row_ * tensor.row_stride + position * tensor.position_stride +
+           head * tensor.head_stride;
+  }
+
+  float* log_totals(int64_t head, int64_t query) const {
+    return op_->log_totals + (row_ * op_->heads + head) * op_->length + query;
+  }
+
+  // Calls body(head, first query, queries).
+  template <typename Body>
+  void for_query_blocks(int64_t block, const Body& body) const {
+    const int64_t group = op_->heads / op_->kv_heads;
+    for (int64_t index = share_; index < divide_up(op_->length, block) * group; index += shares_) {
+      const int64_t first = index / group * block;
+      body(kv_head_ * group + index % group, first, lesser(block, op_->length - first));
+    }
+  }
+
+  int64_t keys_end(int64_t query) const { return op_->span - op_->length + query + 1; }
+
+  // Sets to -∞ the scores of the keys that the query does not see. `columns` is a multiple of kLanes.
+  void mask(float* scores, int64_t query, int64_t first_key, int64_t columns) const {
+    const int64_t end = keys_end(query) - first_key;
+    const int64_t begin = op_->padding != nullptr ? lesser(op_->padding[row_] - first_key, end - 1) : 0;
+    for (int64_t i = begin > 0 ? 0 : greater(end, 0) / kLanes * kLanes; i < columns; i += kLanes) {
+      store(scores + i, keep_lanes(load(scores + i), begin - i, end - i, -kInfinity));
+    }
+  }
+
+ private:
+  const Attention* op_;
+  int64_t shares_;
+  int64_t share_;
+  int64_t row_;
+  int64_t kv_head_;
+};
+
+}  // namespace DEPTHROUTE_ISA
+}  // namespace depthroute::ops::cpu

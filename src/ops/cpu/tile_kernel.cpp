@@ -1,0 +1,167 @@
+#include "ops/cpu/tile.h"
+
+namespace depthroute::ops::cpu {
+inline namespace DEPTHROUTE_ISA {
+namespace {
+
+constexpr int kPanelVectors = kPanel / kLanes;
+
+struct RegisterTile {
+  const char* left;
+  int64_t row_step;
+  int64_t word_step;
+  const float* right;
+  int64_t words;
+  char* result;
+  int64_t result_step;
+  int64_t columns;
+  Type type;
+  Write write;
+};
+
+template <typename Result, bool Add, int Height, int Width>
+DEPTHROUTE_INLINE void write_tile(const RegisterTile& tile, const Vec (&sums)[Height][Width]) {
+  const int64_t last_count = tile.columns - (Width - 1) * kLanes;
+  char* result = tile.result;
+  const int64_t step = tile.result_step;
+  DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i, result += step) {
+    DEPTHROUTE_UNROLL for (int j = 0; j < Width; ++j) {
+      Result* target = reinterpret_cast<Result*>(result) + j * kLanes;
+      const int64_t count = j + 1 < Width ? kLanes : last_count;
+      store(target, Add ? sums[i][j] + load(target, count) : sums[i][j], count);
+    }
+  }
+}
+
+template <typename T, int Height, int Width>
+void multiply_registers(const RegisterTile& tile) {
+  const int64_t result_bytes = tile.columns * (tile.type == Type::bf16 ? 2 : 4);
+  DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i) {
+    for (int64_t byte = 0; byte < result_bytes; byte += 64)
+      __builtin_prefetch(tile.result + i * tile.result_step + byte, 1);
+  }
+  Vec sums[Height][Width] = {};
+  const char* left = tile.left;
+  const float* right = tile.right;
+  for (const float* end = right + tile.words * kPanel; right != end; right += kPanel, left += tile.word_step) {
+    Vec columns[Width];
+    DEPTHROUTE_UNROLL for (int j = 0; j < Width; ++j) columns[j] = load(right + j * kLanes);
+    DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i) {
+      const Vec word = broadcast_word(left + i * tile.row_step);
+      DEPTHROUTE_UNROLL for (int j = 0; j < Width; ++j) sums[i][j] = multiply_add<T>(sums[i][j], word, columns[j]);
+    }
+  }
+  if (tile.type == Type::bf16) {
+    write_tile<Bf16, false>(tile, sums);
+  } else if (tile.write == Write::add) {
+    write_tile<float, true>(tile, sums);
+  } else {
+    write_tile<float, false>(tile, sums);
+  }
+}
+
+template <typename T, int Height = kStrip, int Width = kPanelVectors>
+DEPTHROUTE_INLINE void multiply_fitting(const RegisterTile& tile, int64_t height) {
+  if constexpr (Height > 1) {
+    if (height < Height) return multiply_fitting<T, Height - 1, Width>(tile, height);
+  }
+  if constexpr (Width > 1) {
+    if (tile.columns <= (Width - 1) * kLanes) return multiply_fitting<T, Height, Width - 1>(tile, height);
+  }
+  multiply_registers<T, Height, Width>(tile);
+}
+
+// A strip of one or two rows cannot hide the products' latency, so the last two strips share their rows evenly.
+int64_t strip_height(int64_t rows_left) {
+  if (rows_left <= kStrip) return rows_left;
+  return rows_left < 2 * kStrip ? (rows_left + 1) / 2 : kStrip;
+}
+
+template <typename T, typename Stored>
+DEPTHROUTE_INLINE void pack_square(const Stored* source, int64_t stride, int64_t rows, int64_t depth, float* target) {
+  Vec square[kLanes];
+  DEPTHROUTE_UNROLL for (int64_t i = 0; i < kLanes; ++i) {
+    square[i] = i < rows ? load_words<T>(source + i * stride, depth) : Vec{};
+  }
+  transpose(square);
+  DEPTHROUTE_UNROLL for (int64_t i = 0; i < kLanes; ++i) {
+    if (i * kDepth<T> < depth) store(target + i * kPanel, square[i]);
+  }
+}
+
+}  // namespace
+
+template <typename T, typename Stored>
+void pack_rows(const Stored* source, int64_t stride, int64_t outer, int64_t depth, Panels target) {
+  constexpr int64_t kStep = kLanes * kDepth<T>;
+  for (int64_t first = 0; first < round_up(outer, kPanel); first += kLanes) {
+    float* lanes = target.from(first / kPanel * kPanel, 0).data + first % kPanel;
+    const Stored* rows = source + first * stride;
+    for (int64_t column = 0; column < depth; column += kStep, lanes += kLanes * kPanel) {
+      if (first + kLanes <= outer && column + kStep <= depth) {
+        pack_square<T>(rows + column, stride, kLanes, kStep, lanes);
+      } else {
+        pack_square<T>(rows + column, stride, outer - first, depth - column, lanes);
+      }
+    }
+  }
+}
+
+template <typename T, typename Stored>
+void pack_columns(const Stored* source, int64_t stride, int64_t outer, int64_t depth, Panels target) {
+  // Rows far apart defeat the hardware's prefetcher.
+  constexpr int64_t kRowsAhead = 8;
+  for (int64_t word = 0; word < words_for<T>(depth); ++word) {
+    const Stored* first = source + word * kDepth<T> * stride;
+    const bool has_second = word * kDepth<T> + 1 < depth;
+    for (int64_t column = 0; column < round_up(outer, kPanel); column += 2 * kLanes) {
+      const Stored* from = first + column;
+      DEPTHROUTE_UNROLL for (int64_t i = 0; i < kDepth<T>; ++i) {
+        __builtin_prefetch(from + (kRowsAhead + i) * stride);
+        if (2 * kLanes * sizeof(Stored) > 64) __builtin_prefetch(from + (kRowsAhead + i) * stride + kLanes);
+      }
+      const int64_t count = outer - column;
+      const VecPair pair = count >= 2 * kLanes && has_second
+                               ? load_paired<T>(from, 2 * kLanes, from + stride, 2 * kLanes)
+                               : load_paired<T>(from, count, from + stride, has_second ? count : 0);
+      float* lanes = target.from(column / kPanel * kPanel, word).data + column % kPanel;
+      store(lanes, pair.low);
+      store(lanes + kLanes, pair.high);
+    }
+  }
+}
+
+template <typename T>
+void multiply(Left left, Panels right, Extent extent, Rows result, Write write) {
+  const int64_t element = result.type == Type::bf16 ? 2 : 4;
+  RegisterTile tile = {nullptr, left.row_step, left.word_step, nullptr, extent.words, nullptr, result.stride * element,
+                       0,       result.type,   write};
+  const int64_t block = left.panel_step == 0 ? extent.rows : kPanel;
+  for (int64_t first = 0; first < extent.rows; first += block, left.data += left.panel_step) {
+    const int64_t rows = lesser(block, extent.rows - first);
+    for (int64_t i = 0, height = 0; i < rows; i += height) {
+      height = strip_height(rows - i);
+      tile.left = left.data + i * left.row_step;
+      for (int64_t column = 0; column < extent.columns; column += kPanel) {
+        tile.right = right.from(column, 0).data;
+        tile.result = static_cast<char*>(result.data) + (first + i) * tile.result_step + column * element;
+        tile.columns = lesser(kPanel, extent.columns - column);
+        multiply_fitting<Operand<T>>(tile, height);
+      }
+    }
+  }
+}
+
+template void pack_rows<float>(const float*, int64_t, int64_t, int64_t, Panels);
+template void pack_rows<float>(const Bf16*, int64_t, int64_t, int64_t, Panels);
+template void pack_rows<Bf16>(const float*, int64_t, int64_t, int64_t, Panels);
+template void pack_rows<Bf16>(const Bf16*, int64_t, int64_t, int64_t, Panels);
+template void pack_columns<float>(const float*, int64_t, int64_t, int64_t, Panels);
+template void pack_columns<float>(const Bf16*, int64_t, int64_t, int64_t, Panels);
+template void pack_columns<Bf16>(const float*, int64_t, int64_t, int64_t, Panels);
+template void pack_columns<Bf16>(const Bf16*, int64_t, int64_t, int64_t, Panels);
+template void multiply<float>(Left, Panels, Extent, Rows, Write);
+template void multiply<Bf16>(Left, Panels, Extent, Rows, Write);
+
+}  // namespace DEPTHROUTE_ISA
+}  // namespace depthroute::ops::cpu

@@ -1,0 +1,168 @@
+#include "ops/gemm/gemm_kernel.h"
+
+#include "ops/cpu/parallel.h"
+#include "ops/cpu/scratch.h"
+#include "ops/cpu/tile.h"
+
+namespace depthroute::ops::cpu {
+inline namespace DEPTHROUTE_ISA {
+namespace {
+
+// A strip of the left factor stays in the first-level cache while a block of the right one streams from the second.
+constexpr int64_t kRightBlockWords = 6 * 256 * kPanel;
+constexpr int64_t kLongestPlainRun = 1536;
+constexpr int64_t kLongestPackedRun = 256;
+constexpr int64_t kMostRows = 256;
+// Less work than this is not worth waking a thread for.
+constexpr int64_t kSmallestTask = 1 << 18;
+
+// The size of equal blocks, each a multiple of `unit`, when `total` is cut into `parts`.
+int64_t block_size(int64_t total, int64_t parts, int64_t unit) { return round_up(divide_up(total, parts), unit); }
+
+template <typename T>
+class Product {
+ public:
+  explicit Product(const Gemm& gemm)
+      : gemm_(gemm),
+        packs_left_(gemm.left.transposed || !rows_are_words<T>(gemm.left.depth)),
+        words_(words_for<T>(gemm.left.depth)),
+        run_(block_size(words_, divide_up(words_, packs_left_ ? kLongestPackedRun : kLongestPlainRun), 1)) {
+    const int64_t rows = gemm.left.outer;
+    const int64_t row_unit = packs_left_ ? kPanel : 4;
+    const int64_t threads = thread_count();
+    const int64_t wanted = threads == 1 ? 1 : lesser(4 * threads, rows * gemm.columns * words_ / kSmallestTask);
+    task_rows_ = block_size(rows, divide_up(rows, kMostRows), row_unit);
+    task_columns_ = round_up(gemm.columns, kPanel);
+    while (divide_up(rows, task_rows_) * divide_up(gemm.columns, task_columns_) < wanted) {
+      // Tasks that share rows each pack them again, so then it is the rows that are split.
+      const bool can_split_rows = task_rows_ > greater(kPanel, 24);
+      if (can_split_rows && (packs_left_ || task_rows_ >= task_columns_ || task_columns_ == kPanel)) {
+        task_rows_ = block_size(task_rows_, 2, row_unit);
+      } else if (task_columns_ > kPanel) {
+        task_columns_ = block_size(task_columns_, 2, kPanel);
+      } else {
+        break;
+      }
+    }
+  }
+
+  void run() const {
+    const int64_t across = divide_up(gemm_.columns, task_columns_);
+    parallel(divide_up(gemm_.left.outer, task_rows_) * across,
+             [&](int64_t task) { run_task(task / across * task_rows_, task % across * task_columns_); });
+  }
+
+ private:
+  Left left_block(int64_t first_row, int64_t rows, int64_t word, float* space) const {
+    const Factor& left = gemm_.left;
+    const int64_t start = word * kDepth<T>;
+    if (!packs_left_) return Left::of(row<T>(left.rows, first_row) + start, left.rows.stride);
+    const int64_t depth = lesser(run_ * kDepth<T>, left.depth - start);
+    const Panels panels = {space, run_};
+    if (left.transposed) {
+      pack_columns<T>(row<T>(left.rows, start) + first_row, left.rows.stride, rows, depth, panels);
+    } else {
+      pack_rows<T>(row<T>(left.rows, first_row) + start, left.rows.stride, rows, depth, panels);
+    }
+    return Left::of(panels);
+  }
+
+  static Rows block_of(const Rows& rows, int64_t first_row, int64_t first_column) {
+    return with_type(
+        rows.type, [&]<typename R>() { return Rows{row<R>(rows, first_row) + first_column, rows.stride, rows.type}; });
+  }
+
+  void run_task(int64_t first_row, int64_t first_column) const {
+    const int64_t rows = lesser(task_rows_, gemm_.left.outer - first_row);
+    const int64_t columns = lesser(task_columns_, gemm_.columns - first_column);
+    const Rows result = block_of(gemm_.result, first_row, first_column);
+    // A sum that takes several runs is kept in float32 until it is whole.
+    const bool staged = result.type == Type::bf16 && run_ < words_;
+    const Scratch left_space(packs_left_ ? round_up(rows, kPanel) * run_ : 0);
+    const Scratch stage(staged ? rows * task_columns_ : 0);
+    const Rows sums = staged ? Rows{stage.data(), task_columns_, Type::f32} : result;
+    const int64_t widest = greater(kRightBlockWords / run_ / kPanel, 1) * kPanel;
+    const int64_t block = block_size(columns, divide_up(columns, widest), kPanel);
+
+    for (int64_t word = 0; word < words_; word += run_) {
+      const Left left = left_block(first_row, rows, word, left_space.data());
+      for (int64_t column = 0; column < columns; column += block) {
+        multiply<T>(left, Panels{gemm_.packed_right, words_}.from(first_column + column, word),
+                    {rows, lesser(block, columns - column), lesser(run_, words_ - word)}, block_of(sums, 0, column),
+                    word > 0 || gemm_.add_to_result ? Write::add : Write::replace);
+      }
+    }
+    for (int64_t i = 0; staged && i < rows; ++i) copy(row<Bf16>(result, i), row<float>(sums, i), columns);
+  }
+
+  Gemm gemm_;
+  bool packs_left_;
+  int64_t words_;
+  int64_t run_;  // words summed in registers at a time
+  int64_t task_rows_ = 0;
+  int64_t task_columns_ = 0;
+};
+
+template <typename T, typename Stored>
+void pack_right(const Factor& factor, float* packed) {
+  const Panels panels = {packed, words_for<T>(factor.depth)};
+  const int64_t stride = factor.rows.stride;
+  if (factor.transposed) {
+    constexpr int64_t kRows = 64;
+    parallel(divide_up(factor.depth, kRows), [&](int64_t task) {
+      const int64_t first = task * kRows;
+      pack_columns<T>(row<Stored>(factor.rows, first), stride, factor.outer, lesser(kRows, factor.depth - first),
+                      panels.from(0, first / kDepth<T>));
+    });
+  } else {
+    parallel(divide_up(factor.outer, kPanel), [&](int64_t task) {
+      const int64_t first = task * kPanel;
+      pack_rows<T>(row<Stored>(factor.rows, first), stride, lesser(kPanel, factor.outer - first), factor.depth,
+                   panels.from(first, 0));
+    });
+  }
+}
+
+template <typename T, typename Result>
+void multiply_thin(const ThinGemm& gemm) {
+  const Factor& right = gemm.right;
+  const int64_t block = round_up(divide_up(kSmallestTask / 8, right.depth), kLanes);
+  parallel(divide_up(right.outer, block), [&](int64_t task) {
+    for (int64_t first = task * block; first < lesser((task + 1) * block, right.outer); first += kLanes) {
+      const int64_t count = lesser(kLanes, right.outer - first);
+      for (int64_t i = 0; i < gemm.left.outer; ++i) {
+        const Vec dots =
+            row_dots<T>(row<T>(gemm.left.rows, i), 0, row<T>(right.rows, first), right.rows.stride, count, right.depth);
+        store(row<Result>(gemm.result, i) + first, dots, count);
+      }
+    }
+  });
+}
+
+}  // namespace
+}  // namespace DEPTHROUTE_ISA
+
+template <>
+int64_t PackedSize::run<kIsa>() const {
+  return with_type(compute, [&]<typename T>() { return packed_size<T>(factor.outer, factor.depth); });
+}
+
+template <>
+void PackRight::run<kIsa>() const {
+  with_type(compute, [&]<typename T>() {
+    with_type(factor.rows.type, [&]<typename Stored>() { pack_right<T, Stored>(factor, packed); });
+  });
+}
+
+template <>
+void Gemm::run<kIsa>() const {
+  with_type(left.rows.type, [&]<typename T>() { Product<T>(*this).run(); });
+}
+
+template <>
+void ThinGemm::run<kIsa>() const {
+  with_type(left.rows.type,
+            [&]<typename T>() { with_type(result.type, [&]<typename Result>() { multiply_thin<T, Result>(*this); }); });
+}
+
+}  // namespace depthroute::ops::cpu

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "ops/cpu/launch.h"
+
+namespace depthroute::ops::cpu {
+
+// `outer` × `depth` elements, where depth is summed over. Stored as [outer][depth], or [depth][outer] if transposed.
+struct Factor {
+  Rows rows;
+  int64_t outer;
+  int64_t depth;
+  bool transposed;
+};
+
+// The floats that PackRight writes.
+struct PackedSize {
+  Factor factor;
+  Type compute;
+
+  template <Isa>
+  int64_t run() const;
+};
+
+struct PackRight {
+  Factor factor;
+  Type compute;
+  float* packed;
+
+  template <Isa>
+  void run() const;
+};
+
+// result[i][j] = Σ left[i][·] · right[j][·], computed in the left factor's type.
+struct Gemm {
+  Factor left;
+  float* packed_right;
+  int64_t columns;
+  Rows result;
+  bool add_to_result;
+
+  template <Isa>
+  void run() const;
+};
+
+// The same for so few rows that packing would cost more than it saves. Both factors are plain rows of one type.
+struct ThinGemm {
+  Factor left;
+  Factor right;
+  Rows result;
+
+  template <Isa>
+  void run() const;
+};
+
+}  // namespace depthroute::ops::cpu

@@ -1,0 +1,79 @@
+#include "ops/heads/heads.h"
+
+#include "ops/autograd.h"
+#include "ops/cpu/tensors.h"
+#include "ops/heads/heads_kernel.h"
+
+namespace depthroute::ops {
+namespace {
+
+void check(const at::Tensor& projection, const HeadLayout& layout, const Rotation& rotation) {
+  const int64_t heads = layout.query_heads + layout.key_heads + layout.value_heads;
+  const int64_t rows = projection.size(0);
+  const int64_t length = projection.size(1);
+  require(layout.head_width % 2 == 0, "split_heads: the head width ", layout.head_width, " is odd");
+  cpu::expect("split_heads", "the projection", projection, {rows, length, heads * layout.head_width},
+              projection.scalar_type());
+  for (const at::Tensor* gain : {&layout.query_gain, &layout.key_gain}) {
+    cpu::expect("split_heads", "a gain", *gain, {layout.head_width}, at::kFloat);
+  }
+  for (const at::Tensor* table : {&rotation.cosines, &rotation.sines}) {
+    cpu::expect("split_heads", "the rotation", *table,
+                {rotation.cosines.size(0) == 1 ? 1 : rows, length, layout.head_width / 2}, at::kFloat);
+  }
+}
+
+// A tensor [rows, length, heads, head width] as one row for each token.
+cpu::Rows token_rows(const at::Tensor& heads) {
+  if (!heads.defined()) return {};
+  return {heads.data_ptr(), heads.size(2) * heads.size(3), cpu::type_of(heads.scalar_type())};
+}
+
+}  // namespace
+
+Heads split_heads(const at::Tensor& projection, const HeadLayout& layout, const Rotation& rotation) {
+  if (!cpu::has_kernels_for(projection)) return split_heads_plain(projection, layout, rotation);
+  check(projection, layout, rotation);
+  const at::Tensor input = projection.tensor_data().contiguous();
+  const Tensors tables = {cpu::dense(layout.query_gain), cpu::dense(layout.key_gain), rotation.cosines.contiguous(),
+                          rotation.sines.contiguous()};
+  const cpu::HeadGeometry geometry = {.tokens = cpu::row_count(input),
+                                      .head_width = layout.head_width,
+                                      .heads = {layout.query_heads, layout.key_heads, layout.value_heads},
+                                      .gains = {cpu::floats_of(tables[0]), cpu::floats_of(tables[1])},
+                                      .eps = static_cast<float>(layout.eps),
+                                      .cosines = cpu::floats_of(tables[2]),
+                                      .sines = cpu::floats_of(tables[3]),
+                                      .rotations = cpu::row_count(tables[2])};
+  const auto new_heads = [input, geometry](int part) {
+    const int64_t count = geometry.heads[part];
+    return count > 0 ? input.new_empty({input.size(0), input.size(1), count, geometry.head_width}) : at::Tensor();
+  };
+  Heads heads = {new_heads(0), new_heads(1), {}};
+  if (layout.value_heads > 0) {
+    heads.values = input.unflatten(2, {-1, layout.head_width})
+                       .narrow(2, layout.query_heads + layout.key_heads, layout.value_heads)
+                       .tensor_data();
+  }
+  cpu::launch(cpu::SplitHeads{geometry, cpu::rows_of(input), {token_rows(heads.queries), token_rows(heads.keys)}});
+
+  record("split_heads", {projection, layout.query_gain, layout.key_gain}, {heads.queries, heads.keys, heads.values},
+         [input, tables, geometry, new_heads](const Tensors& gradients) {
+           Tensors parts;
+           for (int part = 0; part < 3; ++part) {
+             const bool unused = !gradients[part].defined() && geometry.heads[part] > 0;
+             parts.push_back(unused ? new_heads(part).zero_() : cpu::dense(gradients[part]));
+           }
+           const at::Tensor result = input.new_empty(input.sizes());
+           const at::Tensor gains = cpu::empty_as(input, {2, geometry.head_width}, at::kFloat);
+           cpu::launch(cpu::SplitHeadsBackward{geometry,
+                                               cpu::rows_of(input),
+                                               {token_rows(parts[0]), token_rows(parts[1]), token_rows(parts[2])},
+                                               cpu::rows_of(result),
+                                               cpu::floats_of(gains)});
+           return Tensors{result, gains[0], gains[1]};
+         });
+  return heads;
+}
+
+}  // namespace depthroute::ops

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "ops/cpu/launch.h"
+
+namespace depthroute::ops::cpu {
+
+// A token's row of the projection holds its queries' heads, then its keys', then its values'.
+struct HeadGeometry {
+  int64_t tokens;
+  int64_t head_width;
+  int64_t heads[3];
+  const float* gains[2];  // null for no norm
+  float eps;
+  const float* cosines;
+  const float* sines;
+  int64_t rotations;  // token t takes row t mod rotations of the cosines and sines
+};
+
+struct SplitHeads {
+  HeadGeometry geometry;
+  Rows projection;
+  Rows outputs[2];
+
+  template <Isa>
+  void run() const;
+};
+
+struct SplitHeadsBackward {
+  HeadGeometry geometry;
+  Rows projection;
+  Rows output_gradients[3];
+  Rows projection_gradient;
+  float* gain_gradients;  // [2][head width]
+
+  template <Isa>
+  void run() const;
+};
+
+}  // namespace depthroute::ops::cpu

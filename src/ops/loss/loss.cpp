@@ -1,0 +1,92 @@
+#include "ops/loss/loss.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "ops/autograd.h"
+#include "ops/cpu/tensors.h"
+#include "ops/gemm/gemm.h"
+#include "ops/loss/loss_kernel.h"
+
+namespace depthroute::ops {
+namespace {
+
+struct Projection {
+  at::Tensor log_probabilities;
+  at::Tensor hidden_gradient;
+  at::Tensor head_gradient;
+};
+
+// Enough tokens that adding to the head's gradient stays bound by arithmetic, not by memory.
+int64_t tokens_at_once(int64_t vocabulary) { return vocabulary > 65536 ? 256 : 512; }
+
+// With a scale, the gradients of scale · -Σ log p are found on the way, while each chunk's logits are at hand.
+Projection project(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets,
+                   std::optional<double> scale) {
+  const int64_t vocabulary = head.size(0);
+  const int64_t tokens = cpu::row_count(hidden);
+  cpu::expect("loss", "the head", head, {vocabulary, hidden.size(-1)}, head.scalar_type());
+  cpu::expect("loss", "the targets", targets, hidden.sizes().slice(0, hidden.dim() - 1), at::kLong);
+  const at::Tensor wanted = targets.contiguous();
+  const int64_t* target = wanted.const_data_ptr<int64_t>();
+  const int64_t largest = *std::max_element(target, target + tokens);
+  require(largest < vocabulary, "loss: the target ", largest, " is outside the vocabulary of ", vocabulary);
+
+  const at::ScalarType dtype = hidden.scalar_type();
+  const at::Tensor rows = hidden.tensor_data().contiguous().view({tokens, -1});
+  const at::Tensor matrix = head.tensor_data().contiguous();
+  const int64_t chunk = std::min(tokens, tokens_at_once(vocabulary));
+  // Padded, since rows a power of two apart would share cache sets.
+  const auto chunk_buffer = [&](at::ScalarType type) {
+    return cpu::empty_as(rows, {chunk, (vocabulary + 63) / 32 * 32}, type).narrow(1, 0, vocabulary);
+  };
+  const cpu::RightFactor to_logits(matrix.t(), dtype);
+  const at::Tensor logits = chunk_buffer(at::kFloat);
+  Projection result = {cpu::empty_as(rows, targets.sizes(), at::kFloat), {}, {}};
+  std::optional<cpu::RightFactor> to_hidden;
+  at::Tensor logit_gradients;
+  if (scale) {
+    to_hidden.emplace(matrix, dtype);
+    logit_gradients = chunk_buffer(dtype);
+    result.hidden_gradient = rows.new_empty(hidden.sizes());
+    result.head_gradient = cpu::empty_as(rows, matrix.sizes(), at::kFloat);
+  }
+
+  for (int64_t first = 0; first < tokens; first += chunk) {
+    const int64_t count = std::min(chunk, tokens - first);
+    to_logits.multiply(rows.narrow(0, first, count), logits.narrow(0, 0, count));
+    cpu::launch(cpu::SoftmaxLoss{count, vocabulary, cpu::rows_of(logits), target + first,
+                                 cpu::floats_of(result.log_probabilities) + first,
+                                 static_cast<float>(scale.value_or(0)), cpu::rows_of(logit_gradients)});
+    if (!to_hidden) continue;
+    const at::Tensor gradients = logit_gradients.narrow(0, 0, count);
+    to_hidden->multiply(gradients, result.hidden_gradient.view(rows.sizes()).narrow(0, first, count));
+    cpu::RightFactor(rows.narrow(0, first, count), dtype).multiply(gradients.t(), result.head_gradient, first > 0);
+  }
+  return result;
+}
+
+}  // namespace
+
+at::Tensor log_probabilities(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets) {
+  if (!cpu::has_kernels_for(hidden) || !cpu::has_kernels_for(head))
+    return log_probabilities_plain(hidden, head, targets);
+  return project(hidden, head, targets, std::nullopt).log_probabilities;
+}
+
+at::Tensor cross_entropy(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets, double scale) {
+  if (!cpu::has_kernels_for(hidden) || !cpu::has_kernels_for(head)) {
+    return cross_entropy_plain(hidden, head, targets, scale);
+  }
+  const Projection projection =
+      project(hidden, head, targets, needs_gradient({hidden, head}) ? std::optional(scale) : std::nullopt);
+  at::Tensor loss = projection.log_probabilities.sum(at::kDouble).mul(-scale).to(at::kFloat);
+  record("cross_entropy", {hidden, head}, {loss}, [projection](const Tensors& gradients) {
+    const at::Tensor& factor = gradients[0];
+    if (factor.item<float>() == 1) return Tensors{projection.hidden_gradient, projection.head_gradient};
+    return Tensors{projection.hidden_gradient.mul(factor), projection.head_gradient.mul(factor)};
+  });
+  return loss;
+}
+
+}  // namespace depthroute::ops

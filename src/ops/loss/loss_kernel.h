@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ops/cpu/launch.h"
+
+namespace depthroute::ops::cpu {
+
+struct SoftmaxLoss {
+  int64_t tokens;
+  int64_t vocabulary;
+  Rows logits;  // float32, and overwritten
+  const int64_t* targets;
+  float* log_probabilities;
+  float scale;
+  Rows gradient;  // of scale · -log p, written if present
+
+  template <Isa>
+  void run() const;
+};
+
+}  // namespace depthroute::ops::cpu

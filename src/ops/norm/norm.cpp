@@ -1,0 +1,67 @@
+#include "ops/autograd.h"
+#include "ops/cpu/tensors.h"
+#include "ops/norm/norm_call.h"
+
+namespace depthroute::ops {
+namespace cpu {
+
+NormCall::NormCall(at::IntArrayRef shape, const at::Tensor& stream, const at::Tensor& update, const Norm& norm,
+                   bool save)
+    : dense_stream(dense(stream)), dense_update(dense(update)), normed(empty_as(norm.gain, shape, norm.dtype)) {
+  expect("norm", "the stream", stream, shape, at::kFloat);
+  expect("norm", "the update", update, shape, norm.dtype);
+  expect("norm", "the gain", norm.gain, {shape.back()}, at::kFloat);
+  if (update.defined()) new_stream = empty_as(normed, shape, at::kFloat);
+  saved = {.unit = save ? normed.new_empty(shape) : at::Tensor(),
+           .inverse_rms = empty_as(normed, {row_count(normed)}, at::kFloat),
+           .gain = norm.gain.tensor_data().contiguous(),
+           .has_stream = stream.defined(),
+           .has_update = update.defined()};
+  kernel = {.tokens = row_count(normed),
+            .width = shape.back(),
+            .stream = rows_of(dense_stream),
+            .update = rows_of(dense_update),
+            .gain = floats_of(saved.gain),
+            .eps = static_cast<float>(norm.eps),
+            .new_stream = rows_of(new_stream),
+            .normed = rows_of(normed),
+            .unit = rows_of(saved.unit),
+            .inverse_rms = floats_of(saved.inverse_rms)};
+}
+
+NormBackwardCall::NormBackwardCall(const SavedNorm& saved, const at::Tensor& new_stream_gradient,
+                                   const at::Tensor& normed_gradient)
+    : dense_new_stream_gradient(dense(new_stream_gradient)),
+      dense_normed_gradient(normed_gradient.defined() ? dense(normed_gradient)
+                                                      : saved.unit.new_zeros(saved.unit.sizes())),
+      gain_gradient(saved.gain.new_empty(saved.gain.sizes())) {
+  if (saved.has_stream) stream_gradient = empty_as(saved.unit, saved.unit.sizes(), at::kFloat);
+  if (saved.has_update) update_gradient = saved.unit.new_empty(saved.unit.sizes());
+  kernel = {.tokens = row_count(saved.unit),
+            .width = saved.unit.size(-1),
+            .normed_gradient = rows_of(dense_normed_gradient),
+            .new_stream_gradient = rows_of(dense_new_stream_gradient),
+            .unit = rows_of(saved.unit),
+            .inverse_rms = floats_of(saved.inverse_rms),
+            .gain = floats_of(saved.gain),
+            .stream_gradient = rows_of(stream_gradient),
+            .update_gradient = rows_of(update_gradient),
+            .gain_gradient = floats_of(gain_gradient)};
+}
+
+}  // namespace cpu
+
+StreamStep add_norm(const at::Tensor& stream, const at::Tensor& update, const Norm& norm) {
+  if (!cpu::has_kernels_for(stream)) return add_norm_plain(stream, update, norm);
+  const Tensors inputs = {stream, update, norm.gain};
+  const cpu::NormCall call(stream.sizes(), stream, update, norm, needs_gradient(inputs));
+  cpu::launch(call.kernel);
+  record("add_norm", inputs, {call.new_stream, call.normed}, [saved = call.saved](const Tensors& gradients) {
+    const cpu::NormBackwardCall backward(saved, gradients[0], gradients[1]);
+    cpu::launch(backward.kernel);
+    return Tensors{backward.stream_gradient, backward.update_gradient, backward.gain_gradient};
+  });
+  return {update.defined() ? call.new_stream : stream, call.normed};
+}
+
+}  // namespace depthroute::ops

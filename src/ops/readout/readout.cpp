@@ -1,0 +1,202 @@
+// The fused readout never stacks its sources. Each is scored against all later queries once, when it is born. The
+// weighted sums are bound by memory, so readouts work in groups: the sources older than a group are mixed for all its
+// readouts in one pass, and each readout then mixes that with the few younger ones.
+
+#include "ops/readout/readout.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ops/cpu/tensors.h"
+#include "ops/readout/readout_records.h"
+
+namespace depthroute::ops {
+namespace cpu {
+
+ScoredRows SourceRecord::scored_from(int64_t reader) const {
+  return {rows_of(values), {floats_of(scores) + (reader - first_reader) * kTileTokens, scores.stride(0)}};
+}
+
+NewSource SourceRecord::as_new_source(int64_t readers) const {
+  return {scored_from(first_reader), rows_of(queries), readers, floats_of(inverse_rms)};
+}
+
+}  // namespace cpu
+
+namespace {
+
+// With fewer, writing and rereading a group's mixes costs more than it saves.
+constexpr int64_t kFewestOldSources = 4;
+constexpr int64_t kFewestGatheringSources = 2;
+
+// Old sources cost less with larger groups, and young ones more.
+int64_t group_size(int64_t readouts) { return readouts <= 64 ? cpu::kLargestGroup / 2 : cpu::kLargestGroup; }
+
+int64_t tile_count(const at::Tensor& like) { return (cpu::row_count(like) + cpu::kTileTokens - 1) / cpu::kTileTokens; }
+
+at::Tensor per_token(const at::Tensor& like) {
+  return cpu::empty_as(like, {tile_count(like) * cpu::kTileTokens}, at::kFloat);
+}
+
+struct EarlyMix {
+  at::Tensor values;
+  at::Tensor log_totals;
+};
+
+class FusedReadouts final : public Readouts {
+ public:
+  FusedReadouts(const at::Tensor& queries, at::ScalarType dtype)
+      : queries_(queries),
+        rounded_queries_(queries.tensor_data().to(dtype).contiguous()),
+        count_(queries.size(0)),
+        group_size_(group_size(count_)) {}
+
+  StreamStep next(const ReadoutInput& input) override {
+    check(input);
+    if (index_ % group_size_ == 0) begin_group();
+    cpu::ReadoutBackwardPass saved;
+    saved.born = add_source(input.source);
+    const at::Tensor null_score =
+        input.null.defined() ? unit_rms(input.null, input.norm.eps).dot(queries_[index_]) : at::Tensor();
+    saved.born_is_update = saved.born && input.source.values.is_same(input.update);
+    const Tensors inputs = {
+        queries_,   input.stream, input.update, saved.born_is_update ? at::Tensor() : input.source.values,
+        input.null, null_score,   input.gate,   input.norm.gain};
+    const bool training = needs_gradient(inputs);
+    const cpu::NormCall norm(shape_, input.stream, input.update, input.norm, training);
+
+    const EarlyMix early = early_mixes_.empty() ? EarlyMix() : std::exchange(early_mixes_[index_ % group_size_], {});
+    std::vector<cpu::ScoredRows> sources = visible_sources(early);
+    if (input.null.defined()) {
+      saved.null = input.null.tensor_data().to(input.norm.dtype).contiguous();
+      saved.null_score = null_score.tensor_data().expand({cpu::kTileTokens}).contiguous();
+      sources.push_back(
+          {{saved.null.data_ptr(), 0, cpu::type_of(input.norm.dtype)}, {cpu::floats_of(saved.null_score), 0}});
+    }
+    if (training && !sources.empty()) saved.mix = norm.normed.new_empty(shape_);
+    saved.log_totals = per_token(norm.normed);
+    saved.has_gate = input.gate.defined();
+    saved.gate = saved.has_gate ? input.gate.item<float>() : 1;
+    cpu::launch(
+        cpu::Readout{.norm = norm.kernel,
+                     .born = saved.born ? saved.born->as_new_source(saved.born->queries.size(0)) : cpu::NewSource{},
+                     .sources = sources.data(),
+                     .source_count = std::ssize(sources),
+                     .gate = saved.gate,
+                     .mix = {cpu::rows_of(saved.mix), cpu::floats_of(saved.log_totals)}});
+
+    if (training) record_backward(std::move(saved), norm, inputs);
+    ++index_;
+    return {input.update.defined() ? norm.new_stream : input.stream, norm.normed};
+  }
+
+ private:
+  void check(const ReadoutInput& input) {
+    const Source& source = input.source;
+    require(index_ < count_, "readout: there are only ", count_, " queries");
+    if (index_ == 0) {
+      require(input.stream.defined() || source.values.defined(), "readout: the first needs a stream or a source");
+      shape_ = (input.stream.defined() ? input.stream : source.values).sizes().vec();
+    }
+    require(input.stream.defined() || !input.update.defined(), "readout: an update needs a stream");
+    require(!source.values.defined() || (index_ <= source.first_reader && source.first_reader < source.end_reader &&
+                                         source.end_reader <= count_),
+            "readout ", index_, " of ", count_, ": a source cannot have the readers [", source.first_reader, ", ",
+            source.end_reader, ")");
+    cpu::expect("readout", "the queries", rounded_queries_, {count_, shape_.back()}, input.norm.dtype);
+    cpu::expect("readout", "the source", source.values, shape_, input.norm.dtype);
+    cpu::expect("readout", "the null source", input.null, {shape_.back()}, at::kFloat);
+    cpu::expect("readout", "the gate", input.gate, {}, at::kFloat);
+  }
+
+  std::shared_ptr<cpu::SourceRecord> add_source(const Source& source) {
+    if (!source.values.defined()) return nullptr;
+    const int64_t readers = source.end_reader - source.first_reader;
+    auto record = std::make_shared<cpu::SourceRecord>();
+    record->values = source.values.tensor_data().contiguous();
+    record->queries = rounded_queries_.narrow(0, source.first_reader, readers);
+    record->scores = cpu::empty_as(record->values, {tile_count(record->values), readers, cpu::kTileTokens}, at::kFloat);
+    record->inverse_rms = per_token(record->values);
+    record->first_reader = source.first_reader;
+    record->end_reader = source.end_reader;
+    young_.push_back(record);
+    born_in_group_.push_back(record);
+    return record;
+  }
+
+  void begin_group() {
+    const int64_t end = std::min(index_ + group_size_, count_);
+    born_in_group_.clear();
+    early_mixes_.clear();
+    cpu::SourceList all = std::exchange(old_, {});
+    all.insert(all.end(), young_.begin(), young_.end());
+    std::erase_if(all, [&](const auto& source) { return source->end_reader <= index_; });
+    const auto read_by_all = [&](const auto& source) {
+      return source->first_reader <= index_ && end <= source->end_reader;
+    };
+    young_.clear();
+    const bool worthwhile = end - index_ > 1 && std::ranges::count_if(all, read_by_all) >= kFewestOldSources;
+    for (const auto& source : all) (worthwhile && read_by_all(source) ? old_ : young_).push_back(source);
+    if (worthwhile) mix_old_sources(end - index_);
+  }
+
+  void mix_old_sources(int64_t readers) {
+    const at::Tensor& like = old_[0]->values;
+    std::vector<cpu::ScoredRows> sources;
+    for (const auto& source : old_) sources.push_back(source->scored_from(index_));
+    std::vector<cpu::Mix> mixes;
+    for (int64_t reader = 0; reader < readers; ++reader) {
+      early_mixes_.push_back({like.new_empty(shape_), per_token(like)});
+      mixes.push_back({cpu::rows_of(early_mixes_.back().values), cpu::floats_of(early_mixes_.back().log_totals)});
+    }
+    cpu::launch(cpu::MixSources{cpu::row_count(like), shape_.back(), sources.data(), std::ssize(sources), mixes.data(),
+                                readers});
+  }
+
+  std::vector<cpu::ScoredRows> visible_sources(const EarlyMix& early) const {
+    std::vector<cpu::ScoredRows> sources;
+    if (early.values.defined()) {
+      sources.push_back({cpu::rows_of(early.values), {cpu::floats_of(early.log_totals), cpu::kTileTokens}});
+    }
+    for (const auto& source : young_) {
+      if (source->first_reader <= index_ && index_ < source->end_reader) sources.push_back(source->scored_from(index_));
+    }
+    return sources;
+  }
+
+  void record_backward(cpu::ReadoutBackwardPass saved, const cpu::NormCall& norm, const Tensors& inputs) {
+    saved.index = index_;
+    saved.readers = readers_;
+    saved.query_shape = queries_.sizes().vec();
+    saved.norm = norm.saved;
+    if ((index_ + 1) % group_size_ == 0) {
+      std::ranges::copy_if(born_in_group_, std::back_inserter(saved.group), [&](const auto& source) {
+        return source->first_reader <= index_ + 1 && source->end_reader == count_;
+      });
+      if (std::ssize(saved.group) < kFewestGatheringSources) saved.group.clear();
+    }
+    queries_ = queries_.tensor_data();
+    record("readout", inputs, {queries_, norm.new_stream, norm.normed}, std::move(saved));
+  }
+
+  at::Tensor queries_;
+  at::Tensor rounded_queries_;
+  int64_t count_;
+  int64_t group_size_;
+  int64_t index_ = 0;
+  std::vector<int64_t> shape_;
+  cpu::SourceList old_;  // those in `early_mixes_`
+  cpu::SourceList young_;
+  cpu::SourceList born_in_group_;
+  std::vector<EarlyMix> early_mixes_;
+  std::shared_ptr<std::vector<cpu::ReaderRecord>> readers_ = std::make_shared<std::vector<cpu::ReaderRecord>>();
+};
+
+}  // namespace
+
+std::unique_ptr<Readouts> begin_readouts(const at::Tensor& queries, at::ScalarType dtype) {
+  if (!cpu::has_kernels_for(queries)) return begin_readouts_plain(queries);
+  return std::make_unique<FusedReadouts>(queries, dtype);
+}
+
+}  // namespace depthroute::ops

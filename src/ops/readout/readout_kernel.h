@@ -1,0 +1,112 @@
+#pragma once
+
+#include "ops/cpu/launch.h"
+#include "ops/norm/norm_kernel.h"
+
+namespace depthroute::ops::cpu {
+
+// Scores are stored as [tile of tokens][reader][token in the tile], so that a softmax over sources works on whole
+// vectors of tokens. Every array with one number for each token is padded to whole tiles.
+constexpr int64_t kTileTokens = 64;
+
+// The most readers that MixSources, and sources that GatherReaders, serve at once.
+constexpr int64_t kLargestGroup = 12;
+
+// A source's scores for consecutive readers, from the first one that a kernel serves.
+struct ScoreTable {
+  float* data;
+  int64_t tile_stride;
+};
+
+// Something to be mixed. An earlier mix is one too, with its log-total for a score.
+struct ScoredRows {
+  Rows values;
+  ScoreTable scores;
+};
+
+// A source at its birth, with the queries of all its readers in the source's type.
+struct NewSource {
+  ScoredRows source;
+  Rows queries;
+  int64_t readers;  // 0 if there is no new source
+  float* inverse_rms;
+};
+
+struct Mix {
+  Rows values;
+  float* log_totals;  // the log of each softmax's denominator
+};
+
+// Mixes old sources for a group of readers at once, reading each source only once.
+struct MixSources {
+  int64_t tokens;
+  int64_t width;
+  const ScoredRows* sources;
+  int64_t source_count;
+  const Mix* mixes;
+  int64_t mix_count;
+
+  template <Isa>
+  void run() const;
+};
+
+// Scores the new source, mixes the sources, adds the mix to the stream and normalises the sum.
+struct Readout {
+  AddNorm norm;
+  NewSource born;
+  const ScoredRows* sources;
+  int64_t source_count;
+  float gate;
+  Mix mix;  // its values are written if present
+
+  template <Isa>
+  void run() const;
+};
+
+// What a readout's backward pass leaves for its sources.
+struct Reader {
+  Rows gradient;  // of the norm's input
+  const float* log_totals;
+  float* mean_pulls;  // gradient · mix, which the softmax subtracts from gradient · source
+  float gate;
+};
+
+struct GatheringSource {
+  ScoredRows source;
+  float* score_gradients;  // laid out as the scores are
+  Rows gradient;
+};
+
+// The mirror image of MixSources: a group of sources gathers from later readers, reading each only once.
+struct GatherReaders {
+  int64_t tokens;
+  int64_t width;
+  const GatheringSource* sources;
+  int64_t source_count;
+  const Reader* readers;
+  int64_t reader_count;
+
+  template <Isa>
+  void run() const;
+};
+
+// Runs the norm backward, and then completes the gradient of the source that was born at this readout.
+struct ReadoutBackward {
+  AddNormBackward norm;
+  Rows mix;  // absent if the readout had no sources
+  Reader reader;
+
+  NewSource born;
+  const Reader* near_readers;  // the first of the source's readers; GatherReaders has served the rest
+  int64_t near_count;
+  float* score_gradients;
+  Rows far_gradient;      // from GatherReaders, if present
+  bool source_is_update;  // then the source's gradient takes in the stream's
+  Rows source_gradient;
+  float* sums;  // the gradient of the norm's gain, and then of the source's queries
+
+  template <Isa>
+  void run() const;
+};
+
+}  // namespace depthroute::ops::cpu

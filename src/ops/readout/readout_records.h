@@ -1,0 +1,64 @@
+#pragma once
+
+// What the fused readout keeps between its forward and its backward pass.
+
+#include <memory>
+#include <vector>
+
+#include "ops/autograd.h"
+#include "ops/norm/norm_call.h"
+#include "ops/readout/readout_kernel.h"
+
+namespace depthroute::ops::cpu {
+
+struct SourceRecord {
+  at::Tensor values;
+  at::Tensor queries;  // its readers', in its type
+  at::Tensor scores;   // [tiles, readers, kTileTokens]
+  at::Tensor inverse_rms;
+  int64_t first_reader = 0;
+  int64_t end_reader = 0;
+
+  // Written by the backward pass. Readers from `first_far_reader` on are already gathered into `far_gradient`.
+  at::Tensor score_gradients;
+  at::Tensor far_gradient;
+  int64_t first_far_reader = 0;
+
+  ScoredRows scored_from(int64_t reader) const;
+  NewSource as_new_source(int64_t readers) const;
+};
+
+using SourceList = std::vector<std::shared_ptr<SourceRecord>>;
+
+// What a readout's backward pass leaves for its sources to gather.
+struct ReaderRecord {
+  at::Tensor gradient;
+  at::Tensor log_totals;
+  at::Tensor mean_pulls;
+  float gate = 1;
+};
+
+// The backward pass of one readout. Its inputs are the queries, stream, update, source, null source, null score, gate
+// and gain; its outputs are the queries again, the stream and the norm.
+//
+// Handing the queries on chains the readouts, so that they run backward strictly in reverse. That lets a readout leave
+// its gradient in `readers` instead of adding to every source's, which would cost three passes over memory for each.
+struct ReadoutBackwardPass {
+  int64_t index = 0;
+  std::shared_ptr<std::vector<ReaderRecord>> readers;
+  std::vector<int64_t> query_shape;
+  SavedNorm norm;
+  at::Tensor mix;
+  at::Tensor log_totals;
+  float gate = 1;
+  bool has_gate = false;
+  at::Tensor null;
+  at::Tensor null_score;
+  std::shared_ptr<SourceRecord> born;
+  bool born_is_update = false;
+  SourceList group;  // at a group's last readout, its sources that gather from all later readers together
+
+  Tensors operator()(const Tensors& gradients) const;
+};
+
+}  // namespace depthroute::ops::cpu

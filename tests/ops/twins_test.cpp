@@ -1,0 +1,196 @@
+// Each fused op against its plain twin, over random odd shapes.
+
+#include "twins.h"
+
+#include <array>
+#include <cmath>
+
+#include "ops/adamw/adamw.h"
+#include "ops/attention/attention.h"
+#include "ops/heads/heads.h"
+#include "ops/linear/linear.h"
+#include "ops/loss/loss.h"
+#include "ops/norm/norm.h"
+#include "ops/sum/sum.h"
+#include "ops/swiglu/swiglu.h"
+#include "support/scratch.h"
+
+namespace depthroute::testing {
+namespace {
+
+using Ops = Twins;
+INSTANTIATE_TEST_SUITE_P(On, Ops, Ops::builds(), Ops::name);
+
+constexpr int kTrials = 12;
+
+TEST_P(Ops, Linear) {
+  // These reach the thin path, several tasks, several runs over the depth, and several blocks of columns.
+  std::vector<std::array<int64_t, 3>> shapes = {{1, 70, 33},    {5, 1, 1},      {1100, 24, 40},
+                                                {20, 3300, 18}, {9, 1500, 700}, {300, 64, 600}};
+  for (int trial = 0; trial < kTrials; ++trial) shapes.push_back({between(1, 140), between(1, 90), between(1, 150)});
+  for (const auto& [tokens, in, out] : shapes) {
+    const bool wide_result = coin();
+    const at::Tensor weight = normal({out, in}, coin() ? at::kFloat : dtype());
+    expect_agreement(
+        {normal({1, tokens, in}, dtype()), weight},
+        [&](const Tensors& x, at::ScalarType type) {
+          return Tensors{ops::linear(x[0], x[1], wide_result ? at::kFloat : type)};
+        },
+        1, 1);
+  }
+}
+
+TEST_P(Ops, JoinRowsCopiesOnlyWhatLiesApart) {
+  const at::Tensor whole = normal({7, 3}, dtype());
+  const at::Tensor top = whole.narrow(0, 0, 2).tensor_data().requires_grad_();
+  const at::Tensor bottom = whole.narrow(0, 2, 5).tensor_data().requires_grad_();
+  const at::Tensor joined = ops::join_rows({top, bottom});
+  EXPECT_EQ(joined.data_ptr(), whole.data_ptr());
+  EXPECT_TRUE(ops::join_rows({bottom, top}).equal(whole.roll(-2, 0)));
+  joined.mul(whole).sum().backward();
+  EXPECT_TRUE(top.grad().equal(top));
+  EXPECT_TRUE(bottom.grad().equal(bottom));
+}
+
+TEST_P(Ops, AddNorm) {
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const std::vector<int64_t> shape = {between(1, 3), between(1, 200), between(2, 150)};
+    const at::Tensor stream = normal(shape, at::kFloat, trial % 3 == 0 ? 1e4 : 1);
+    const at::Tensor update = coin() ? normal(shape, dtype()) : at::Tensor();
+    expect_agreement({stream, update, normal({shape[2]}, at::kFloat)}, [](const Tensors& x, at::ScalarType type) {
+      const ops::StreamStep step = ops::add_norm(x[0], x[1], {x[2], 1e-5, type});
+      return Tensors{step.stream, step.normed};
+    });
+  }
+}
+
+TEST_P(Ops, AddNormOfZeroRows) {
+  expect_agreement({normal({5, 19}, at::kFloat, 0), normal({19}, at::kFloat)},
+                   [](const Tensors& x, at::ScalarType type) {
+                     return Tensors{ops::add_norm(x[0], {}, {x[1], 1e-6, type}).normed};
+                   });
+}
+
+TEST_P(Ops, SwiGlu) {
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const at::Tensor input = normal({between(1, 300), 2 * between(1, 150)}, dtype(), trial % 3 == 0 ? 200 : 2);
+    expect_agreement({input}, [](const Tensors& x, at::ScalarType) { return Tensors{ops::swiglu(x[0])}; });
+  }
+}
+
+TEST_P(Ops, WeightedSum) {
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const std::vector<int64_t> shape = {between(1, 3), between(1, 200), 3, between(1, 40)};
+    const int64_t count = between(1, 5);
+    Tensors inputs = {coin() ? normal({count}, at::kFloat) : at::Tensor()};
+    for (int64_t i = 0; i < count; ++i) inputs.push_back(normal(shape, coin() ? at::kFloat : dtype()));
+    expect_agreement(
+        inputs,
+        [](const Tensors& x, at::ScalarType type) {
+          Tensors slices;
+          for (size_t i = 1; i < x.size(); ++i) slices.push_back(x[i].narrow(2, 1, 2));
+          return Tensors{ops::weighted_sum(slices, x[0], type)};
+        },
+        1, 1);
+  }
+}
+
+TEST_P(Ops, SplitHeads) {
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const int64_t rows = between(1, 3);
+    const int64_t length = between(1, 120);
+    const int64_t width = 2 * between(2, 40);
+    const int64_t heads[3] = {between(1, 4), between(0, 2), between(0, 2)};
+    const bool normed = coin();
+    const at::Tensor angles = normal({coin() ? 1 : rows, length, width / 2}, at::kFloat, 3);
+    const at::Tensor projection = normal({rows, length, (heads[0] + heads[1] + heads[2]) * width}, dtype());
+    if (trial % 4 == 0) projection.select(1, 0).zero_();
+    const Tensors inputs = {projection, normed ? normal({width}, at::kFloat) : at::Tensor(),
+                            normed && heads[1] > 0 ? normal({width}, at::kFloat) : at::Tensor()};
+    expect_agreement(inputs, [&](const Tensors& x, at::ScalarType) {
+      const ops::Heads split =
+          ops::split_heads(x[0], {heads[0], heads[1], heads[2], width, x[1], x[2], 1e-2}, {angles.cos(), angles.sin()});
+      return Tensors{split.queries, split.keys, split.values};
+    });
+  }
+}
+
+TEST_P(Ops, Attention) {
+  for (int trial = 0; trial < kTrials + 6; ++trial) {
+    const int64_t rows = between(1, 3);
+    const int64_t length = trial % 6 == 0 ? between(257, 330) : between(1, trial % 6 == 1 ? 3 : 110);
+    const int64_t span = length + (coin() ? 0 : between(1, 300));
+    const int64_t kv_heads = between(1, 2);
+    const int64_t heads = kv_heads * between(1, 3);
+    const int64_t width = trial % 5 == 0 ? 64 : between(1, 90);
+    const at::Tensor padding = trial % 3 == 0 ? integers({rows}, 0, span) : at::Tensor();
+    const bool extreme = trial % 4 == 3;
+    const Tensors inputs = {normal({rows, length, heads, width}, dtype(), extreme ? 60 : 1),
+                            normal({rows, kv_heads, span, width}, dtype()),
+                            normal({rows, span, kv_heads + 1, width}, dtype())};
+    expect_agreement(
+        inputs,
+        [&](const Tensors& x, at::ScalarType) {
+          return Tensors{ops::attention(x[0], x[1].transpose(1, 2), x[2].narrow(2, 1, kv_heads), padding)};
+        },
+        extreme ? 4 : 1, extreme ? 10 : 1);
+  }
+}
+
+TEST_P(Ops, CrossEntropy) {
+  for (int trial = 0; trial < kTrials; ++trial) {
+    const int64_t tokens = trial == 0 ? 1100 : between(1, 90);
+    const int64_t width = between(1, 70);
+    const int64_t vocabulary = trial == 1 ? 3500 : between(2, 200);
+    const at::Tensor targets = integers({1, tokens}, -1, vocabulary - 1);
+    const at::Tensor hidden = normal({1, tokens, width}, dtype(), trial % 4 == 2 ? 30 : 1);
+    const at::Tensor head = normal({vocabulary, width}, dtype()).to(coin() ? at::kFloat : dtype());
+    expect_agreement(
+        {hidden, head},
+        [&](const Tensors& x, at::ScalarType) { return Tensors{ops::cross_entropy(x[0], x[1], targets, 0.25)}; }, 4);
+    EXPECT_TRUE(is_near(ops::log_probabilities(hidden, head, targets),
+                        ops::log_probabilities_plain(hidden.to(at::kFloat), head, targets), 1e-5, 1));
+  }
+}
+
+std::vector<ops::AdamWSlot> copy_of(std::vector<ops::AdamWSlot> slots) {
+  for (ops::AdamWSlot& slot : slots) {
+    for (at::Tensor* tensor : {&slot.weight, &slot.first_moment, &slot.second_moment}) *tensor = tensor->clone();
+  }
+  return slots;
+}
+
+TEST_P(Ops, AdamW) {
+  std::vector<ops::AdamWSlot> fused;
+  for (const int64_t size : {1, 37, 70001}) {
+    fused.push_back({normal({size}, at::kFloat), normal({size}, at::kFloat), normal({size}, at::kFloat, 0),
+                     normal({size}, at::kFloat, 0), 0.01 * static_cast<double>(between(1, 9)), coin() ? 0.5 : 0});
+  }
+  const std::vector<ops::AdamWSlot> plain = copy_of(fused);
+  for (int64_t step = 1; step <= 6; ++step) {
+    for (const ops::AdamWSlot& slot : fused) slot.gradient.copy_(normal(slot.weight.sizes(), at::kFloat));
+    const ops::AdamWStep settings = {.step = step, .clip = step % 3 == 0 ? 0 : 100.0 * static_cast<double>(step)};
+    EXPECT_TRUE(is_near(ops::adamw(fused, settings), ops::adamw_plain(plain, settings), 1e-5));
+  }
+  const std::vector<ops::AdamWSlot> before = copy_of(fused);
+  fused[1].gradient[5] = NAN;
+  EXPECT_TRUE(ops::adamw(fused, {}).isnan().item<bool>());
+  EXPECT_TRUE(ops::adamw_plain(plain, {}).isnan().item<bool>());
+  for (size_t i = 0; i < fused.size(); ++i) {
+    EXPECT_TRUE(fused[i].weight.equal(before[i].weight));
+    EXPECT_TRUE(is_near(fused[i].weight, plain[i].weight, 1e-5));
+    EXPECT_TRUE(is_near(fused[i].first_moment, plain[i].first_moment, 1e-5));
+    EXPECT_TRUE(is_near(fused[i].second_moment, plain[i].second_moment, 1e-5));
+  }
+}
+
+TEST_P(Ops, WrongShapesNameTheOp) {
+  const at::Tensor x = normal({2, 6}, dtype());
+  EXPECT_THAT([&] { ops::linear(x, normal({3, 5}, dtype())); }, fails_with("linear: the weight is"));
+  EXPECT_THAT([&] { ops::cross_entropy(x, normal({3, 6}, dtype()), integers({2}, 3, 3), 1); },
+              fails_with("the target 3"));
+  EXPECT_THAT([] { ops::set_instruction_set("mmx"); }, fails_with("portable"));
+}
+
+}  // namespace
+}  // namespace depthroute::testing
