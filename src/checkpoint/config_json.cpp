@@ -145,8 +145,9 @@ std::vector<int64_t> read_eos_tokens(const JsonFields& fields) {
   if (!fields.raw(key).is_array()) return {fields.get<int64_t>(key)};
   std::vector<int64_t> tokens;
   for (const Json& token : fields.raw(key)) {
-    require(token.is_number_integer(), fields.origin(), ": ", key, " must be a token id or a list of them");
-    tokens.push_back(token.get<int64_t>());
+    // Each id of a list is read as a lone one is.
+    const Json alone = {{key, token}};
+    tokens.push_back(JsonFields(alone, fields.origin()).get<int64_t>(key));
   }
   return tokens;
 }

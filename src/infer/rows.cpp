@@ -65,6 +65,8 @@ std::vector<Row> read_rows(const Path& path, int64_t vocabulary, const std::opti
   LineReader reader(path);
   for (std::string line; reader.next(line);) {
     const std::string origin = reader.origin();
+    require(!trim(line).starts_with('['), origin,
+            R"(: expected an object on each line, such as {"tokens": [1, 2]}, not a list)");
     const Json json = parse_json(line, origin);
     const JsonFields fields(json, origin);
     if (fields.has("tokens")) {

@@ -55,7 +55,7 @@ TEST(ConfigJson, YarnDerivesWhatIsNotGiven) {
 
 TEST(ConfigJson, EndOfTextIsANumberOrAList) {
   EXPECT_THAT(read(R"("eos_token_id": 2)").eos_tokens, ElementsAre(2));
-  EXPECT_THAT(read(R"("eos_token_id": [2, 7])").eos_tokens, ElementsAre(2, 7));
+  EXPECT_THAT(read(R"("eos_token_id": [2, 7.0])").eos_tokens, ElementsAre(2, 7));
   EXPECT_THAT(read(R"("eos_token_id": null)").eos_tokens, ElementsAre());
 }
 

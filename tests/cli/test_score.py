@@ -44,6 +44,7 @@ def test_reads_a_file_as_windows_saves_it(depthroute: Run, model: Path, tmp_path
         ('{"tokens": [1, "2"]}', "tokens[1] is not a whole number"),
         ('{"tokens": 5}', "must be a list"),
         ('{"prompt": "a"}', 'needs "tokens" or "text"'),
+        ("[", "an object on each line"),
         ('{"tokens": [1,', "invalid JSON"),
         pytest.param(json.dumps({"tokens": [0] * (2**20 + 1)}), "at most 1,048,576 tokens", id="too long"),
     ],
