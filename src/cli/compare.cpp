@@ -24,7 +24,7 @@ void run(const Arguments& arguments) {
   const Comparison comparison{.plan = train.plan(data, Variant()), .contenders = contenders, .seeds = arguments.seeds};
   const StudyResults results = run_comparison(comparison, data, train.out);
   std::cout << (train.json ? to_json_line(to_json(results)) + "\n" : format_results(results));
-  require(best_run(results).has_value(), "every run in ", train.out, " diverged; try a lower --lr in a new folder");
+  require(best_run(results).has_value(), "every run in ", train.out, " diverged; try a lower --lr and a new --out");
 }
 
 std::function<void()> declare(Flags& flags) {

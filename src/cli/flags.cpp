@@ -199,6 +199,18 @@ void refuse_flags_as_values(const std::vector<Flag>& flags) {
   }
 }
 
+// CLI11 takes the words last first, and would give `--prompt=` the word after it as its value.
+Words words_for_parser(const Words& arguments) {
+  Words words;
+  for (const std::string& word : arguments) {
+    const bool has_empty_value = word.starts_with("--") && word.find('=') == word.size() - 1;
+    words.push_back(has_empty_value ? word.substr(0, word.size() - 1) : word);
+    if (has_empty_value) words.emplace_back();
+  }
+  std::ranges::reverse(words);
+  return words;
+}
+
 // Fills each flag's `given`. Returns false if it printed the help instead.
 bool split_command_line(const Command& command, const Words& arguments, std::vector<Flag>& flags) {
   CLI::App parser(command.summary, "depthroute " + command.name);
@@ -208,7 +220,7 @@ bool split_command_line(const Command& command, const Words& arguments, std::vec
   parser.get_formatter()->label("Positionals", "Arguments");
   for (Flag& flag : flags) flag.arity == Arity::none ? add_switch(parser, flag) : add_option(parser, flag);
   try {
-    parser.parse(Words(arguments.rbegin(), arguments.rend()));
+    parser.parse(words_for_parser(arguments));
   } catch (const CLI::CallForHelp&) {
     std::cout << parser.help();
     return false;

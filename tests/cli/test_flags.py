@@ -33,6 +33,7 @@ def test_help_lists_each_command_with_an_example(depthroute):
         ([*RUN, "--steps", "0"], "--steps must be at least 1"),
         ([*RUN, "--lr", "nan"], "--lr needs a number"),
         ([*RUN, "--lr"], "--lr"),
+        ([*RUN, "--lr=", "--steps", "5"], "--lr needs a number, not ''"),
         ([*RUN, "--preset", "--json"], "--preset needs a value"),
         ([*RUN, "stray"], "unexpected argument 'stray'"),
         (["train", "--data", "data"], "train needs --out"),
