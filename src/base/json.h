@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -39,7 +40,7 @@ class JsonFields {
   T get(std::string_view key) const;
   template <typename T>
   T get_or(std::string_view key, T fallback) const {
-    return has(key) ? get<T>(key) : fallback;
+    return has(key) ? get<T>(key) : std::move(fallback);
   }
   const std::string& origin() const { return origin_; }
 
