@@ -48,9 +48,11 @@ std::string format_limit(double limit) {
   return is_whole ? format_count(static_cast<int64_t>(limit)) : format_shortest(limit);
 }
 
-void require_in_range(double value, Range range, const std::string& word, const std::string& origin) {
+template <typename Number>
+Number within(Range range, Number value, const std::string& word, const std::string& origin) {
   if (value < range.least) fail(origin, " must be at least ", format_limit(range.least), ", not ", word);
   if (value > range.most) fail(origin, " must be at most ", format_limit(range.most), ", not ", word);
+  return value;
 }
 
 template <typename Variable>
@@ -58,8 +60,7 @@ Flag integer_flag(const std::string& name, Variable& variable, const std::string
   const auto assign = [&variable, range](const Words& words, const std::string& origin) {
     const std::optional<int64_t> value = parse_integer(words.back());
     if (!value) fail(origin, " needs a whole number, not '", words.back(), "'");
-    require_in_range(static_cast<double>(*value), range, words.back(), origin);
-    variable = *value;
+    variable = within(range, *value, words.back(), origin);
   };
   return {.name = name, .help = help, .placeholder = "N", .assign = assign};
 }
@@ -69,8 +70,7 @@ Flag real_flag(const std::string& name, Variable& variable, const std::string& h
   const auto assign = [&variable, range](const Words& words, const std::string& origin) {
     const std::optional<double> value = parse_real(words.back());
     if (!value) fail(origin, " needs a number, not '", words.back(), "'");
-    require_in_range(*value, range, words.back(), origin);
-    variable = *value;
+    variable = within(range, *value, words.back(), origin);
   };
   return {.name = name, .help = help, .placeholder = "X", .assign = assign};
 }
