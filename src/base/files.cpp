@@ -80,6 +80,15 @@ MappedFile::MappedFile(const Path& path) {
   bytes_ = {static_cast<const char*>(address), size};
 }
 
+void MappedFile::release(std::span<const std::byte> part) const {
+  // The system maps a touched page's neighbours too, up to a huge page.
+  constexpr size_t kMargin = size_t{2} << 20U;
+  const auto offset = static_cast<size_t>(reinterpret_cast<const char*>(part.data()) - bytes_.data());
+  const size_t begin = (std::max(offset, kMargin) - kMargin) / kMargin * kMargin;
+  const size_t end = std::min(offset + part.size() + kMargin, bytes_.size());
+  madvise(const_cast<char*>(bytes_.data()) + begin, end - begin, MADV_DONTNEED);
+}
+
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -80,6 +81,8 @@ class MappedFile {
   ~MappedFile();
 
   std::string_view bytes() const { return bytes_; }
+  // Stops counting the pages around `part` as this process's memory. They stay readable, and in the system's cache.
+  void release(std::span<const std::byte> part) const;
 
  private:
   std::string_view bytes_;

@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/weight_files.h"
+#include "ops/runtime.h"
 
 namespace depthroute {
 namespace {
@@ -143,7 +144,7 @@ void save_model(const Path& folder, const Model& model, const std::optional<Toke
   if (tokenizer) tokenizer->save(folder);
 
   Json config = config_to_json(model.config());
-  const char* dtype = model.weights()[kEmbeddingName].scalar_type() == at::kBFloat16 ? "bfloat16" : "float32";
+  const std::string dtype = ops::dtype_name(model.weights()[kEmbeddingName].scalar_type());
   config["dtype"] = dtype;
   config["torch_dtype"] = dtype;
   // Last, since it is what makes the folder a model.

@@ -15,6 +15,7 @@ struct Arguments {
   StepFlags step;
   ShapeFlags shape;
   RuntimeFlags runtime;
+  bool profile = false;
   bool json = false;
 };
 
@@ -37,10 +38,11 @@ void run(const Arguments& arguments) {
   const StepBenchmark benchmark{.plan = make_plan(arguments),
                                 .contenders = parse_contenders(arguments.variants),
                                 .steps = arguments.steps,
-                                .rounds = arguments.rounds};
-  const std::vector<StepMeasurement> measurements = run_step_benchmark(benchmark);
-  std::cout << (arguments.json ? to_json_line(to_json(benchmark, measurements)) + "\n"
-                               : format_measurements(benchmark, measurements));
+                                .rounds = arguments.rounds,
+                                .profile = arguments.profile};
+  const StepResults results = run_step_benchmark(benchmark);
+  std::cout << (arguments.json ? to_json_line(to_json(benchmark, results)) + "\n"
+                               : format_measurements(benchmark, results));
 }
 
 std::function<void()> declare(Flags& flags) {
@@ -52,6 +54,7 @@ std::function<void()> declare(Flags& flags) {
   arguments->step.declare(flags);
   arguments->shape.declare(flags);
   arguments->runtime.declare(flags);
+  flags.add("--profile", arguments->profile, "Also time each CPU kernel, beside the machine's peaks");
   flags.add("--json", arguments->json, "Print the result as JSON");
   return [arguments] { run(*arguments); };
 }

@@ -36,8 +36,6 @@ ModelConfig chosen_config(const InfoFlags& given) {
   return config;
 }
 
-std::string dtype_name(at::ScalarType dtype) { return dtype == at::kFloat ? "float32" : "bfloat16"; }
-
 void print_json(const ModelConfig& config, at::ScalarType dtype) {
   const Footprint size = footprint(config, dtype);
   std::cout << to_json_line({{"variant", config.variant.short_name()},
@@ -53,7 +51,7 @@ void print_json(const ModelConfig& config, at::ScalarType dtype) {
                              {"max_positions", config.max_positions},
                              {"parameters", size.parameters},
                              {"pathway_parameters", size.pathway_parameters},
-                             {"dtype", dtype_name(dtype)},
+                             {"dtype", ops::dtype_name(dtype)},
                              {"weight_bytes", size.weight_bytes},
                              {"training_state_bytes", size.training_state_bytes},
                              {"kv_bytes_per_token", size.kv_bytes_per_token},
@@ -77,9 +75,9 @@ void print_text(const ModelConfig& config, at::ScalarType dtype) {
   print_line("vocabulary", format_count(config.vocab), config.tied ? ", tied" : ", not tied");
   print_line("parameters", format_count(size.parameters));
   print_line("in pathways", format_count(size.pathway_parameters), " (", format_fixed(share, 3), "%)");
-  print_line("weights", format_bytes(size.weight_bytes), " in ", dtype_name(dtype));
+  print_line("weights", format_bytes(size.weight_bytes), " in ", ops::dtype_name(dtype));
   print_line("training state", format_bytes(size.training_state_bytes), " without activations");
-  print_line("KV cache", format_count(size.kv_bytes_per_token), " bytes a token in ", dtype_name(dtype));
+  print_line("KV cache", format_count(size.kv_bytes_per_token), " bytes a token in ", ops::dtype_name(dtype));
 }
 
 void run(const InfoFlags& given) {

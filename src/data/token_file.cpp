@@ -131,8 +131,11 @@ void TokenSequence::read(int64_t start, std::span<int64_t> tokens) const {
     const auto index = static_cast<size_t>(std::ranges::upper_bound(ends_, start) - ends_.begin());
     const auto left_in_shard = static_cast<size_t>(ends_[index] - start);
     const size_t count = std::min(left_in_shard, tokens.size());
-    shards_[index]->visit(
-        [&](auto stored) { std::ranges::copy(stored.last(left_in_shard).first(count), tokens.begin()); });
+    shards_[index]->visit([&](auto stored) {
+      const auto wanted = stored.last(left_in_shard).first(count);
+      std::ranges::copy(wanted, tokens.begin());
+      shards_[index]->file.release(std::as_bytes(wanted));
+    });
     tokens = tokens.subspan(count);
     start += static_cast<int64_t>(count);
   }
@@ -143,10 +146,16 @@ void TokenSequence::require_below(int64_t vocabulary) const {
     // Saves reading a huge file whose type cannot hold a bad id.
     if (shard->payload.token_bytes == sizeof(uint16_t) && vocabulary > UINT16_MAX) continue;
     shard->visit([&](auto stored) {
-      const auto bad = std::ranges::find_if(stored, [vocabulary](int64_t id) { return id < 0 || id >= vocabulary; });
-      if (bad == stored.end()) return;
-      fail(shard->path, ": token ", *bad, " at position ", bad - stored.begin(), " is ",
-           *bad < 0 ? "negative, and so " : "", "outside the vocabulary of ", vocabulary);
+      constexpr size_t kPiece = size_t{1} << 22U;
+      for (size_t start = 0; start < stored.size(); start += kPiece) {
+        const auto piece = stored.subspan(start, std::min(kPiece, stored.size() - start));
+        const auto bad = std::ranges::find_if(piece, [vocabulary](int64_t id) { return id < 0 || id >= vocabulary; });
+        if (bad != piece.end()) {
+          fail(shard->path, ": token ", *bad, " at position ", &*bad - stored.data(), " is ",
+               *bad < 0 ? "negative, and so " : "", "outside the vocabulary of ", vocabulary);
+        }
+        shard->file.release(std::as_bytes(piece));
+      }
     });
   }
 }

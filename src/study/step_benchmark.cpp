@@ -38,11 +38,28 @@ at::Tensor random_rows(const RunPlan& plan, int64_t step) {
   return rows;
 }
 
-// Returns tokens per second.
-double take_steps(Trainer& trainer, const RunPlan& plan, int64_t steps) {
+StepProfile take_steps(Trainer& trainer, const RunPlan& plan, int64_t steps) {
+  const auto tokens = static_cast<double>(steps * plan.settings.tokens_per_step());
+  const double flops = tokens * training_flops_per_token(plan.model, plan.settings.length);
+  ops::start_profile();
   const Stopwatch stopwatch;
   for (int64_t step = 0; step < steps; ++step) trainer.step(random_rows(plan, trainer.steps_done()));
-  return static_cast<double>(steps * plan.settings.tokens_per_step()) / stopwatch.seconds();
+  const double seconds = stopwatch.seconds();
+  return per_step(ops::stop_profile(), seconds, flops, steps);
+}
+
+std::vector<double> speeds_of(const std::vector<StepProfile>& rounds, const RunPlan& plan) {
+  std::vector<double> speeds;
+  speeds.reserve(rounds.size());
+  for (const StepProfile& round : rounds) {
+    speeds.push_back(static_cast<double>(plan.settings.tokens_per_step()) / round.whole.seconds);
+  }
+  return speeds;
+}
+
+StepProfile median_round(std::vector<StepProfile> rounds) {
+  std::ranges::sort(rounds, {}, [](const StepProfile& round) { return round.whole.seconds; });
+  return rounds[rounds.size() / 2];
 }
 
 Trainer warmed_up_trainer(const RunPlan& plan) {
@@ -51,8 +68,8 @@ Trainer warmed_up_trainer(const RunPlan& plan) {
   return trainer;
 }
 
-// Each contender's speed in each round. They take turns, so that a drift in the machine's speed touches all alike.
-std::vector<std::vector<double>> measure_speeds(const StepBenchmark& benchmark) {
+// Each contender's rounds. They take turns, so that a drift in the machine's speed touches all alike.
+std::vector<std::vector<StepProfile>> time_rounds(const StepBenchmark& benchmark) {
   const size_t count = benchmark.contenders.size();
   Progress progress("timing", (benchmark.rounds + 1) * static_cast<int64_t>(count));
   int64_t turns = 0;
@@ -61,14 +78,15 @@ std::vector<std::vector<double>> measure_speeds(const StepBenchmark& benchmark) 
     trainers.push_back(warmed_up_trainer(plan_for(benchmark, contender)));
     progress.update(++turns, contender.name);
   }
-  std::vector<std::vector<double>> speeds(count);
+  std::vector<std::vector<StepProfile>> rounds(count);
   for (int64_t round = 0; round < benchmark.rounds; ++round) {
     for (size_t index = 0; index < count; ++index) {
-      speeds[index].push_back(take_steps(trainers[index], benchmark.plan, benchmark.steps));
+      const RunPlan plan = plan_for(benchmark, benchmark.contenders[index]);
+      rounds[index].push_back(take_steps(trainers[index], plan, benchmark.steps));
       progress.update(++turns, benchmark.contenders[index].name);
     }
   }
-  return speeds;
+  return rounds;
 }
 
 int64_t measure_peak_memory(const RunPlan& plan) {
@@ -82,8 +100,6 @@ double median_ratio(std::vector<double> values, const std::vector<double>& refer
   for (size_t index = 0; index < values.size(); ++index) values[index] /= references[index];
   return median(std::move(values));
 }
-
-std::string dtype_name(const RunPlan& plan) { return plan.placement.dtype == at::kFloat ? "float32" : "bfloat16"; }
 
 std::string kernels_name() { return ops::kernels() == ops::Kernels::fused ? "fused" : "plain"; }
 
@@ -100,7 +116,7 @@ double training_flops_per_token(const ModelConfig& model, int64_t length) {
   return 6 * static_cast<double>(multiplied + attended);
 }
 
-std::vector<StepMeasurement> run_step_benchmark(const StepBenchmark& benchmark) {
+StepResults run_step_benchmark(const StepBenchmark& benchmark) {
   const RunPlan& shared = benchmark.plan;
   for (const Contender& contender : benchmark.contenders) require_trainable(plan_for(benchmark, contender));
   if (shared.placement.device.is_cpu()) {
@@ -108,43 +124,47 @@ std::vector<StepMeasurement> run_step_benchmark(const StepBenchmark& benchmark) 
   }
 
   // Memory comes second, when the code of every variant has been paged in and counts for all of them.
-  const std::vector<std::vector<double>> speeds = measure_speeds(benchmark);
-  Progress progress("measuring memory", std::ssize(speeds));
+  const std::vector<std::vector<StepProfile>> rounds = time_rounds(benchmark);
+  std::optional<ops::MachinePeaks> peaks;
+  if (benchmark.profile) peaks = ops::measure_peaks(shared.placement.dtype);
+  Progress progress("measuring memory", std::ssize(rounds));
   std::vector<StepMeasurement> measurements;
-  for (size_t index = 0; index < speeds.size(); ++index) {
+  for (size_t index = 0; index < rounds.size(); ++index) {
     const RunPlan plan = plan_for(benchmark, benchmark.contenders[index]);
-    const double speed = median(speeds[index]);
+    const std::vector<double> speeds = speeds_of(rounds[index], plan);
+    const double speed = median(speeds);
     const int64_t peak = measure_peak_memory(plan);
     const int64_t baseline_peak = index == 0 ? peak : measurements.front().peak_memory_bytes;
     measurements.push_back({.name = benchmark.contenders[index].name,
                             .parameters = count_parameters(plan.model),
                             .tokens_per_second = speed,
-                            .slowest = std::ranges::min(speeds[index]),
-                            .fastest = std::ranges::max(speeds[index]),
-                            .relative_speed = median_ratio(speeds[index], speeds.front()),
+                            .slowest = std::ranges::min(speeds),
+                            .fastest = std::ranges::max(speeds),
+                            .relative_speed = median_ratio(speeds, speeds_of(rounds.front(), plan)),
                             .model_gflops = speed * training_flops_per_token(plan.model, plan.settings.length) / 1e9,
                             .peak_memory_bytes = peak,
-                            .relative_memory = static_cast<double>(peak) / static_cast<double>(baseline_peak)});
+                            .relative_memory = static_cast<double>(peak) / static_cast<double>(baseline_peak),
+                            .profile = median_round(rounds[index])});
     progress.update(std::ssize(measurements));
   }
-  return measurements;
+  return {measurements, peaks};
 }
 
-Json to_json(const StepBenchmark& benchmark, const std::vector<StepMeasurement>& measurements) {
+Json to_json(const StepBenchmark& benchmark, const StepResults& results) {
   const RunPlan& plan = benchmark.plan;
   Json json = {{"processor", processor_name()},
                {"device", plan.placement.device.str()},
                {"threads", ops::threads()},
                {"instruction_set", ops::instruction_set()},
                {"kernels", kernels_name()},
-               {"dtype", dtype_name(plan)},
+               {"dtype", ops::dtype_name(plan.placement.dtype)},
                {"batch", plan.settings.batch},
                {"length", plan.settings.length},
                {"micro_batch", plan.settings.micro_batch},
                {"recompute", plan.settings.recompute},
                {"steps", benchmark.steps},
                {"rounds", benchmark.rounds}};
-  for (const StepMeasurement& measured : measurements) {
+  for (const StepMeasurement& measured : results.measurements) {
     json["variants"].push_back({{"variant", measured.name},
                                 {"parameters", measured.parameters},
                                 {"tokens_per_second", measured.tokens_per_second},
@@ -153,18 +173,23 @@ Json to_json(const StepBenchmark& benchmark, const std::vector<StepMeasurement>&
                                 {"model_gflops", measured.model_gflops},
                                 {"peak_memory_bytes", measured.peak_memory_bytes},
                                 {"relative_memory", measured.relative_memory}});
+    if (results.peaks) json["variants"].back()["profile"] = to_json(measured.profile);
+  }
+  if (results.peaks) {
+    json["peak_flops_per_second"] = results.peaks->flops_per_second;
+    json["peak_bytes_per_second"] = results.peaks->bytes_per_second;
   }
   return json;
 }
 
-std::string format_measurements(const StepBenchmark& benchmark, const std::vector<StepMeasurement>& measurements) {
+std::string format_measurements(const StepBenchmark& benchmark, const StepResults& results) {
   const auto whole = [](double value) { return format_count(std::llround(value)); };
   std::vector<std::vector<std::string>> rows;
-  rows.reserve(measurements.size());
-  for (const StepMeasurement& measured : measurements) {
+  rows.reserve(results.measurements.size());
+  for (const StepMeasurement& measured : results.measurements) {
     rows.push_back({measured.name, whole(measured.tokens_per_second),
                     concat(whole(measured.slowest), "-", whole(measured.fastest)),
-                    format_fixed(measured.relative_speed, 2) + "x", whole(measured.model_gflops),
+                    format_fixed(measured.relative_speed, 3) + "x", whole(measured.model_gflops),
                     format_bytes(measured.peak_memory_bytes), format_fixed(measured.relative_memory, 2) + "x",
                     format_count(measured.parameters)});
   }
@@ -172,11 +197,19 @@ std::string format_measurements(const StepBenchmark& benchmark, const std::vecto
   const std::string machine = plan.placement.device.is_cpu() ? concat(processor_name(), " (", ops::instruction_set(),
                                                                       "), threads: ", ops::threads())
                                                              : plan.placement.device.str();
-  return concat(
+  std::string text = concat(
       format_table({"variant", "tokens/s", "range", "speed", "GFLOP/s", "peak memory", "memory", "parameters"}, rows),
-      "\nTraining steps of ", plan.settings.batch, " x ", plan.settings.length, " tokens in ", dtype_name(plan), " on ",
-      kernels_name(), " kernels", plan.settings.recompute ? ", recomputing" : "", "; the median of ", benchmark.rounds,
-      " rounds of ", benchmark.steps, ".\n", machine, "\n");
+      "\nTraining steps of ", plan.settings.batch, " x ", plan.settings.length, " tokens in ",
+      ops::dtype_name(plan.placement.dtype), " on ", kernels_name(), " kernels",
+      plan.settings.recompute ? ", recomputing" : "", "; the median of ", benchmark.rounds, " rounds of ",
+      benchmark.steps, ".\n", machine, "\n");
+  if (!results.peaks) return text;
+  text += concat("Peaks: ", whole(results.peaks->flops_per_second / 1e9), " GFLOP/s, and ",
+                 whole(results.peaks->bytes_per_second / 1e9), " GB/s from main memory.\n");
+  for (const StepMeasurement& measured : results.measurements) {
+    text += "\n" + format_profile(measured.name, measured.profile, *results.peaks);
+  }
+  return text;
 }
 
 }  // namespace depthroute

@@ -58,7 +58,7 @@ Json describe_settings(const RunPlan& plan) {
           {"clip", settings.optimizer.clip},
           {"shuffle", settings.shuffle},
           {"eval_tokens", settings.eval_tokens},
-          {"dtype", plan.placement.dtype == at::kFloat ? "float32" : "bfloat16"}};
+          {"dtype", ops::dtype_name(plan.placement.dtype)}};
 }
 
 Json describe_runtime(const RunPlan& plan) {

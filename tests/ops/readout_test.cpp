@@ -77,7 +77,6 @@ class Readout : public Twins {
     };
   }
 
-  // A gate's gradient is one sum of many terms that cancel, so its error is judged against their size.
   void expect_chain_agrees(const Chain& chain, const Tensors& inputs, double slack = 2,
                            size_t used_outputs = SIZE_MAX) {
     expect_agreement(inputs, run(chain, used_outputs), slack, 1);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 
 #include "ops/autograd.h"
@@ -28,7 +29,10 @@ class Twins : public EveryBuild {
           i < seeds.size() ? "output " + std::to_string(i) : "gradient " + std::to_string(i - seeds.size());
       ASSERT_EQ(got[i].defined(), expected[i].defined()) << what;
       if (!got[i].defined()) continue;
-      EXPECT_TRUE(is_near(got[i], expected[i], tolerance() * slack, floor)) << what;
+      // A scalar's gradient is one sum of many terms that cancel, so its error is judged against their size.
+      const bool one_sum = i >= seeds.size() && got[i].dim() == 0;
+      const double least_scale = one_sum ? floor * std::sqrt(got[0].numel()) : floor;
+      EXPECT_TRUE(is_near(got[i], expected[i], tolerance() * slack, least_scale)) << what;
       EXPECT_TRUE(got[i].equal(again[i])) << what << " differs between two runs";
     }
   }

@@ -39,13 +39,16 @@ at::Tensor adamw(const std::vector<AdamWSlot>& slots, const AdamWStep& step) {
   require(!slots.empty(), "adamw: no tensor has a gradient");
   if (!cpu::has_kernels_for(slots[0].weight)) return adamw_plain(slots, step);
   const std::vector<cpu::AdamWChunk> chunks = chunks_of(slots, 1 - std::pow(step.beta1, step.step));
+  int64_t elements = 0;
+  for (const AdamWSlot& slot : slots) elements += slot.weight.numel();
   std::vector<double> squares(chunks.size());
-  cpu::launch(cpu::SquaredGradients{chunks.data(), std::ssize(chunks), squares.data()});
+  cpu::launch(cpu::SquaredGradients{chunks.data(), std::ssize(chunks), elements, squares.data()});
   const double norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
   if (std::isfinite(norm)) {
     cpu::launch(cpu::AdamW{
         .chunks = chunks.data(),
         .chunk_count = std::ssize(chunks),
+        .elements = elements,
         .gradient_scale = static_cast<float>(step.clip > 0 ? std::min(step.clip / (norm + kClipEpsilon), 1.0) : 1),
         .first_rate = static_cast<float>(1 - step.beta1),
         .second_rate = static_cast<float>(1 - step.beta2),

@@ -19,8 +19,10 @@ struct AdamWChunk {
 struct SquaredGradients {
   const AdamWChunk* chunks;
   int64_t chunk_count;
+  int64_t elements;
   double* sums;
 
+  Cost cost() const { return {"gradient norm", 0, 4 * elements}; }
   template <Isa>
   void run() const;
 };
@@ -28,12 +30,14 @@ struct SquaredGradients {
 struct AdamW {
   const AdamWChunk* chunks;
   int64_t chunk_count;
+  int64_t elements;
   float gradient_scale;
   float first_rate;         // 1 - β1
   float second_rate;        // 1 - β2
   float second_correction;  // 1 / sqrt(1 - β2^step)
   float epsilon;
 
+  Cost cost() const { return {"adamw", 0, 28 * elements}; }
   template <Isa>
   void run() const;
 };

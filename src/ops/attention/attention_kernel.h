@@ -27,6 +27,10 @@ struct Attention {
   HeadTensor output;
   float* log_totals;  // [rows, heads, length]: log2 of each softmax's denominator
 
+  Cost cost() const {
+    return {"attention", 2 * rows * heads * width * length * (2 * span - length),
+            2 * rows * width * (length * heads + span * kv_heads) * element_bytes(type)};
+  }
   template <Isa>
   void run() const;
 };
@@ -38,6 +42,10 @@ struct AttentionBackward {
   HeadTensor key_gradient;
   HeadTensor value_gradient;
 
+  Cost cost() const {
+    // Five products to the forward pass's two, one of them to recompute the scores.
+    return {"attention backward", forward.cost().flops * 5 / 2, forward.cost().bytes * 2};
+  }
   template <Isa>
   void run() const;
 };

@@ -11,8 +11,45 @@ enum class Isa : std::uint8_t { portable, avx2, avx512, avx512_bf16 };
 
 Isa active_isa();
 
+enum class Type : std::uint8_t { f32, bf16 };
+
+// Rows of contiguous elements, `stride` elements apart. `data` is null for an absent tensor.
+struct Rows {
+  void* data = nullptr;
+  int64_t stride = 0;
+  Type type = Type::f32;
+};
+
+constexpr int64_t element_bytes(Type type) { return type == Type::bf16 ? 2 : 4; }
+
+// The bytes of one element of each that is present.
+template <typename... Each>
+constexpr int64_t bytes_in(const Each&... rows) {
+  return ((rows.data != nullptr ? element_bytes(rows.type) : 0) + ...);
+}
+
+// The least that a call must do: the arithmetic of its products, and one pass over each of its tensors.
+struct Cost {
+  const char* name;
+  int64_t flops;
+  int64_t bytes;
+};
+
+// Adds its lifetime to the profile, if one is being taken.
+class ProfileEntry {
+ public:
+  explicit ProfileEntry(const Cost& cost);
+  ProfileEntry(const ProfileEntry&) = delete;
+  ProfileEntry& operator=(const ProfileEntry&) = delete;
+  ~ProfileEntry();
+
+ private:
+  Cost cost_;
+  double start_;
+};
+
 template <typename Kernel>
-auto launch(const Kernel& kernel) {
+auto dispatch(const Kernel& kernel) {
 #if defined(__x86_64__)
   switch (active_isa()) {
     case Isa::avx512_bf16:
@@ -28,13 +65,10 @@ auto launch(const Kernel& kernel) {
   return kernel.template run<Isa::portable>();
 }
 
-enum class Type : std::uint8_t { f32, bf16 };
-
-// Rows of contiguous elements, `stride` elements apart. `data` is null for an absent tensor.
-struct Rows {
-  void* data = nullptr;
-  int64_t stride = 0;
-  Type type = Type::f32;
-};
+template <typename Kernel>
+void launch(const Kernel& kernel) {
+  const ProfileEntry entry(kernel.cost());
+  dispatch(kernel);
+}
 
 }  // namespace depthroute::ops::cpu

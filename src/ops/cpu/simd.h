@@ -18,7 +18,7 @@
 #include "ops/cpu/launch.h"
 
 #define DEPTHROUTE_INLINE [[gnu::always_inline]] inline
-#define DEPTHROUTE_UNROLL _Pragma("GCC unroll 16")
+#define DEPTHROUTE_UNROLL _Pragma("GCC unroll 24")
 
 namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {

@@ -25,7 +25,7 @@ Factor factor_of(const at::Tensor& matrix, int64_t outer_dimension) {
 RightFactor::RightFactor(const at::Tensor& matrix, at::ScalarType dtype)
     : depth_(matrix.size(0)), columns_(matrix.size(1)), dtype_(dtype) {
   const Factor factor = factor_of(matrix, 1);
-  packed_ = empty_as(matrix, {launch(PackedSize{factor, type_of(dtype)})}, at::kFloat);
+  packed_ = empty_as(matrix, {dispatch(PackedSize{factor, type_of(dtype)})}, at::kFloat);
   launch(PackRight{factor, type_of(dtype), floats_of(packed_)});
 }
 

@@ -10,6 +10,8 @@ struct Factor {
   int64_t outer;
   int64_t depth;
   bool transposed;
+
+  int64_t bytes() const { return outer * depth * bytes_in(rows); }
 };
 
 // The floats that PackRight writes.
@@ -26,6 +28,9 @@ struct PackRight {
   Type compute;
   float* packed;
 
+  Cost cost() const {
+    return {"gemm: packing", 0, factor.bytes() + factor.outer * factor.depth * element_bytes(compute)};
+  }
   template <Isa>
   void run() const;
 };
@@ -38,6 +43,10 @@ struct Gemm {
   Rows result;
   bool add_to_result;
 
+  Cost cost() const {
+    return {left.transposed ? "gemm: weight gradients" : "gemm: activations", 2 * left.outer * left.depth * columns,
+            left.bytes() + columns * (left.depth * bytes_in(left.rows) + left.outer * bytes_in(result))};
+  }
   template <Isa>
   void run() const;
 };
@@ -48,6 +57,9 @@ struct ThinGemm {
   Factor right;
   Rows result;
 
+  Cost cost() const {
+    return {"gemm: few rows", 2 * left.outer * left.depth * right.outer, left.bytes() + right.bytes()};
+  }
   template <Isa>
   void run() const;
 };

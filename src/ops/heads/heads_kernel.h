@@ -21,6 +21,10 @@ struct SplitHeads {
   Rows projection;
   Rows outputs[2];
 
+  Cost cost() const {
+    return {"QK-norm and RoPE", 0,
+            2 * geometry.tokens * (outputs[0].stride + outputs[1].stride) * bytes_in(projection)};
+  }
   template <Isa>
   void run() const;
 };
@@ -32,6 +36,10 @@ struct SplitHeadsBackward {
   Rows projection_gradient;
   float* gain_gradients;  // [2][head width]
 
+  Cost cost() const {
+    return {"QK-norm and RoPE backward", 0,
+            geometry.tokens * (3 * projection.stride - output_gradients[2].stride) * bytes_in(projection)};
+  }
   template <Isa>
   void run() const;
 };

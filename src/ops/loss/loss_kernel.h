@@ -13,6 +13,7 @@ struct SoftmaxLoss {
   float scale;
   Rows gradient;  // of scale · -log p, written if present
 
+  Cost cost() const { return {"softmax loss", 0, tokens * vocabulary * bytes_in(logits, gradient)}; }
   template <Isa>
   void run() const;
 };

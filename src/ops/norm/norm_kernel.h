@@ -17,6 +17,7 @@ struct AddNorm {
   Rows unit;  // the norm before its gain, written if present
   float* inverse_rms;
 
+  Cost cost() const { return {"norm", 0, tokens * width * bytes_in(stream, update, new_stream, normed, unit)}; }
   template <Isa>
   void run() const;
 };
@@ -33,6 +34,10 @@ struct AddNormBackward {
   Rows update_gradient;  // the same values in the update's type, written if present
   float* gain_gradient;
 
+  Cost cost() const {
+    return {"norm backward", 0,
+            tokens * width * bytes_in(normed_gradient, new_stream_gradient, unit, stream_gradient, update_gradient)};
+  }
   template <Isa>
   void run() const;
 };

@@ -46,6 +46,10 @@ struct MixSources {
   const Mix* mixes;
   int64_t mix_count;
 
+  Cost cost() const {
+    return {"readout: old sources", 2 * tokens * width * source_count * mix_count,
+            tokens * width * (source_count + mix_count) * bytes_in(mixes[0].values)};
+  }
   template <Isa>
   void run() const;
 };
@@ -59,6 +63,11 @@ struct Readout {
   float gate;
   Mix mix;  // its values are written if present
 
+  Cost cost() const {
+    const int64_t elements = norm.tokens * norm.width;
+    return {"readout and norm", 2 * elements * (born.readers + source_count),
+            norm.cost().bytes + elements * (source_count * bytes_in(norm.normed) + bytes_in(mix.values))};
+  }
   template <Isa>
   void run() const;
 };
@@ -86,6 +95,10 @@ struct GatherReaders {
   const Reader* readers;
   int64_t reader_count;
 
+  Cost cost() const {
+    return {"readout backward: far readers", 4 * tokens * width * source_count * reader_count,
+            tokens * width * (2 * source_count + reader_count) * bytes_in(sources[0].gradient)};
+  }
   template <Isa>
   void run() const;
 };
@@ -105,6 +118,13 @@ struct ReadoutBackward {
   Rows source_gradient;
   float* sums;  // the gradient of the norm's gain, and then of the source's queries
 
+  Cost cost() const {
+    const int64_t elements = norm.tokens * norm.width;
+    const int64_t per_element =
+        near_count * bytes_in(norm.unit) + bytes_in(mix, born.source.values, far_gradient, source_gradient);
+    return {"readout and norm backward", 4 * elements * (born.readers + near_count),
+            norm.cost().bytes + elements * per_element};
+  }
   template <Isa>
   void run() const;
 };

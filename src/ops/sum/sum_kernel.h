@@ -12,6 +12,7 @@ struct WeightedSum {
   const float* weights;  // null for ones
   Rows sum;
 
+  Cost cost() const { return {"weighted sum", 0, rows * width * (term_count * bytes_in(terms[0]) + bytes_in(sum))}; }
   template <Isa>
   void run() const;
 };
@@ -25,6 +26,9 @@ struct InnerProducts {
   Rows factor;
   float* products;
 
+  Cost cost() const {
+    return {"weighted sum: weights", 0, rows * width * (term_count * bytes_in(terms[0]) + bytes_in(factor))};
+  }
   template <Isa>
   void run() const;
 };

@@ -10,6 +10,7 @@ struct SwiGlu {
   Rows input;
   Rows output;
 
+  Cost cost() const { return {"swiglu", 0, 3 * tokens * width * bytes_in(input)}; }
   template <Isa>
   void run() const;
 };
@@ -21,6 +22,7 @@ struct SwiGluBackward {
   Rows output_gradient;
   Rows input_gradient;
 
+  Cost cost() const { return {"swiglu backward", 0, 5 * tokens * width * bytes_in(input)}; }
   template <Isa>
   void run() const;
 };

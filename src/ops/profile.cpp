@@ -1,0 +1,65 @@
+#include "ops/profile.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "base/progress.h"
+#include "ops/cpu/launch.h"
+#include "ops/cpu/peak_kernel.h"
+#include "ops/cpu/scratch.h"
+
+namespace depthroute::ops {
+namespace {
+
+struct Profile {
+  Stopwatch clock;
+  std::vector<KernelProfile> kernels;
+};
+
+thread_local std::optional<Profile> profile;
+
+// `kernel` returns the amount of work that it did.
+template <typename Kernel>
+double best_rate(const Kernel& kernel) {
+  constexpr int kTries = 12;
+  double best = 0;
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    const Stopwatch stopwatch;
+    const auto work = static_cast<double>(cpu::dispatch(kernel));
+    best = std::max(best, work / stopwatch.seconds());
+  }
+  return best;
+}
+
+}  // namespace
+
+cpu::ProfileEntry::ProfileEntry(const Cost& cost) : cost_(cost), start_(profile ? profile->clock.seconds() : 0) {}
+
+cpu::ProfileEntry::~ProfileEntry() {
+  if (!profile) return;
+  std::vector<KernelProfile>& kernels = profile->kernels;
+  auto kernel = std::ranges::find(kernels, std::string_view(cost_.name), &KernelProfile::name);
+  if (kernel == kernels.end()) kernel = kernels.insert(kernel, {.name = cost_.name});
+  kernel->seconds += profile->clock.seconds() - start_;
+  kernel->flops += static_cast<double>(cost_.flops);
+  kernel->bytes += static_cast<double>(cost_.bytes);
+}
+
+void start_profile() { profile = Profile(); }
+
+std::vector<KernelProfile> stop_profile() {
+  std::vector<KernelProfile> kernels = std::exchange(profile, std::nullopt).value_or(Profile()).kernels;
+  std::ranges::sort(kernels, std::greater(), &KernelProfile::seconds);
+  return kernels;
+}
+
+MachinePeaks measure_peaks(c10::ScalarType dtype) {
+  constexpr int64_t kArrayFloats = int64_t{1} << 26;
+  const cpu::Scratch arrays(2 * kArrayFloats);
+  std::fill_n(arrays.data(), 2 * kArrayFloats, 0.0F);
+  return {best_rate(cpu::PeakArithmetic{dtype == c10::kBFloat16 ? cpu::Type::bf16 : cpu::Type::f32}),
+          best_rate(cpu::PeakBandwidth{arrays.data(), arrays.data() + kArrayFloats, kArrayFloats})};
+}
+
+}  // namespace depthroute::ops
