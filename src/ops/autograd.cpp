@@ -17,12 +17,11 @@ class FusedNode final : public torch::autograd::Node {
       : Node(torch::autograd::collect_next_edges(inputs)), name_(name), backward_(std::move(backward)) {}
 
   std::string name() const override { return name_; }
-  void release_variables() override { backward_ = nullptr; }
 
  private:
   Tensors apply(Tensors&& gradients) override {
     require(backward_ != nullptr, name_, ": the backward pass has run already, and freed what it needs");
-    return backward_(gradients);
+    return std::exchange(backward_, nullptr)(gradients);
   }
 
   const char* name_;

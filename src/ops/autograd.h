@@ -14,8 +14,8 @@ using Tensors = std::vector<at::Tensor>;
 bool needs_gradient(const Tensors& inputs);
 
 // Makes the new tensors `outputs` a differentiable function of `inputs`. `backward` maps the outputs' gradients to
-// the inputs'; a gradient is undefined for an output that nothing used. What it captures is freed once it has run.
-// It must capture an output as `output.tensor_data()`, or the graph would own itself.
+// the inputs'; a gradient is undefined for an output that nothing used. It runs only once, and so may overwrite what it
+// alone holds. It must capture an output as `output.tensor_data()`, or the graph would own itself.
 void record(const char* name, const Tensors& inputs, const Tensors& outputs,
             std::function<Tensors(const Tensors&)> backward);
 

@@ -7,9 +7,7 @@
 namespace depthroute::ops {
 namespace {
 
-at::Tensor with_dense_heads(const at::Tensor& tensor) {
-  return tensor.stride(3) == 1 ? tensor.tensor_data() : tensor.tensor_data().contiguous();
-}
+at::Tensor with_dense_heads(const at::Tensor& tensor) { return tensor.stride(3) == 1 ? tensor : tensor.contiguous(); }
 
 cpu::HeadTensor heads_of(const at::Tensor& tensor) {
   return {tensor.data_ptr(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
@@ -34,8 +32,8 @@ at::Tensor attention(const at::Tensor& queries, const at::Tensor& keys, const at
   check(queries, keys, values, padding);
   const Tensors inputs = {with_dense_heads(queries), with_dense_heads(keys), with_dense_heads(values)};
   const at::Tensor starts = cpu::dense(padding);
-  at::Tensor output = queries.new_empty(queries.sizes());
-  const at::Tensor log_totals = cpu::empty_as(queries, {cpu::row_count(queries)}, at::kFloat);
+  at::Tensor output = cpu::empty_like(queries);
+  const at::Tensor log_totals = cpu::empty({cpu::row_count(queries)}, at::kFloat);
   const cpu::Attention kernel = {.type = cpu::type_of(queries.scalar_type()),
                                  .rows = queries.size(0),
                                  .length = queries.size(1),
@@ -55,7 +53,7 @@ at::Tensor attention(const at::Tensor& queries, const at::Tensor& keys, const at
          [kernel, inputs, kept_alive = Tensors{output.tensor_data(), log_totals, starts}](const Tensors& gradients) {
            const at::Tensor gradient = with_dense_heads(gradients[0]);
            Tensors results;
-           for (const at::Tensor& input : inputs) results.push_back(input.new_empty(input.sizes()));
+           for (const at::Tensor& input : inputs) results.push_back(cpu::empty_like(input));
            cpu::launch(cpu::AttentionBackward{kernel, heads_of(gradient), heads_of(results[0]), heads_of(results[1]),
                                               heads_of(results[2])});
            return results;

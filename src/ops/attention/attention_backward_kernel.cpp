@@ -8,7 +8,7 @@ namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 namespace {
 
-constexpr int64_t kQueries = 48;
+constexpr int64_t kQueries = 64;
 constexpr int64_t kKeys = 128;
 constexpr int64_t kScoreStride = kKeys + 32;
 

@@ -7,13 +7,15 @@
 namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 
-// Rows cut into one range for each thread, or fewer if there is little to do.
+// Rows cut into a few ranges for each thread, so that a faster one can take more, or fewer if there is little to do.
 class RowTasks {
  public:
   // Ranges begin at multiples of `unit`.
   RowTasks(int64_t rows, int64_t work_per_row, int64_t unit = 1) : rows_(rows) {
+    constexpr int64_t kTasksPerThread = 4;
     constexpr int64_t kSmallestTask = 1 << 14;
-    const int64_t wanted = greater(lesser(thread_count(), rows * work_per_row / kSmallestTask), 1);
+    const int64_t wanted = greater(
+        lesser(thread_count() > 1 ? kTasksPerThread * thread_count() : 1, rows * work_per_row / kSmallestTask), 1);
     size_ = round_up(divide_up(rows, wanted), unit);
   }
 

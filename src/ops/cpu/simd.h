@@ -56,6 +56,12 @@ constexpr int64_t greater(int64_t a, int64_t b) { return a < b ? b : a; }
 constexpr int64_t divide_up(int64_t value, int64_t step) { return (value + step - 1) / step; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return divide_up(value, step) * step; }
 
+// The scratch space for `count` objects.
+template <typename Object>
+constexpr int64_t floats_for(int64_t count) {
+  return divide_up(count * sizeof(Object[1]), sizeof(float));
+}
+
 template <typename To, typename From>
 DEPTHROUTE_INLINE To as(From value) {
   return __builtin_bit_cast(To, value);
@@ -146,6 +152,12 @@ DEPTHROUTE_INLINE Vec load(const Bf16* source, int64_t count = kLanes) {
 DEPTHROUTE_INLINE void store(float* target, Vec values, int64_t count = kLanes) { store_raw(target, values, count); }
 DEPTHROUTE_INLINE void store(Bf16* target, Vec values, int64_t count = kLanes) {
   store_raw(target, narrow(values), count);
+}
+
+// Asks for elements that will be needed soon. They need not exist.
+template <typename T>
+DEPTHROUTE_INLINE void prefetch(const T* elements, int64_t count) {
+  for (int64_t i = 0; i < count; i += 64 / sizeof(T)) __builtin_prefetch(elements + i, 0, 2);
 }
 
 // Calls body(offset, count) over `size` elements. Whole vectors get a loop of their own, free of masks.

@@ -1,12 +1,15 @@
 #pragma once
 
+// What an op needs to hand its tensors to a CPU kernel.
+//
+// Every kernel evicts ATen's dispatcher from the caches, which makes even a view cost microseconds. So ops allocate
+// and slice through these helpers, which go around it.
+
 #include <ATen/core/Tensor.h>
 
 #include "base/error.h"
 #include "ops/cpu/launch.h"
 #include "ops/runtime.h"
-
-// What an op needs to hand its tensors to a CPU kernel.
 
 namespace depthroute::ops::cpu {
 
@@ -21,24 +24,27 @@ inline int64_t row_count(const at::Tensor& tensor) { return tensor.numel() / ten
 
 inline at::Tensor dense(const at::Tensor& tensor) { return tensor.defined() ? tensor.contiguous() : tensor; }
 
-// The rows of a contiguous tensor [..., width], or of a matrix whose rows are each contiguous.
+// The rows of a contiguous tensor [..., width].
 inline Rows rows_of(const at::Tensor& tensor) {
   if (!tensor.defined()) return {};
-  return {tensor.data_ptr(), tensor.dim() == 2 ? tensor.stride(0) : tensor.size(-1), type_of(tensor.scalar_type())};
+  return {tensor.data_ptr(), tensor.size(-1), type_of(tensor.scalar_type())};
 }
 
-inline float* floats_of(const at::Tensor& tensor) { return tensor.defined() ? tensor.data_ptr<float>() : nullptr; }
-
-inline at::Tensor empty_as(const at::Tensor& like, at::IntArrayRef shape, at::ScalarType dtype) {
-  return like.new_empty(shape, like.options().dtype(dtype));
+inline float* floats_of(const at::Tensor& tensor) {
+  return tensor.defined() ? static_cast<float*>(tensor.data_ptr()) : nullptr;
 }
+
+at::Tensor empty(at::IntArrayRef shape, at::ScalarType dtype);
+inline at::Tensor empty_like(const at::Tensor& tensor) { return empty(tensor.sizes(), tensor.scalar_type()); }
+
+// Another shape over the same memory, from `offset` elements past the tensor's first, unknown to autograd.
+at::Tensor alias(const at::Tensor& tensor, at::IntArrayRef shape, at::IntArrayRef strides, int64_t offset = 0);
+
+// The contiguous tensor itself if nothing else can see its memory, and otherwise an empty one like it. Writing over
+// what was just read saves fetching other lines from memory.
+at::Tensor reuse_or_empty(const at::Tensor& tensor);
 
 // Kernels trust their pointers, so every op checks its tensors first. An undefined one passes.
-inline void expect(const char* op, const char* name, const at::Tensor& tensor, at::IntArrayRef shape,
-                   at::ScalarType dtype) {
-  if (!tensor.defined() || (tensor.sizes() == shape && tensor.scalar_type() == dtype && tensor.is_cpu())) return;
-  fail(op, ": ", name, " is ", tensor.scalar_type(), tensor.sizes(), " on ", tensor.device(), ", but must be ", dtype,
-       shape, " on the CPU");
-}
+void expect(const char* op, const char* name, const at::Tensor& tensor, at::IntArrayRef shape, at::ScalarType dtype);
 
 }  // namespace depthroute::ops::cpu

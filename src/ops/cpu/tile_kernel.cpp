@@ -5,6 +5,7 @@ inline namespace DEPTHROUTE_ISA {
 namespace {
 
 constexpr int kPanelVectors = kPanel / kLanes;
+constexpr int64_t kLongProduct = 64;
 
 struct RegisterTile {
   const char* left;
@@ -35,10 +36,13 @@ DEPTHROUTE_INLINE void write_tile(const RegisterTile& tile, const Vec (&sums)[He
 
 template <typename T, int Height, int Width>
 void multiply_registers(const RegisterTile& tile) {
-  const int64_t result_bytes = tile.columns * (tile.type == Type::bf16 ? 2 : 4);
-  DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i) {
-    for (int64_t byte = 0; byte < result_bytes; byte += 64)
-      __builtin_prefetch(tile.result + i * tile.result_step + byte, 1);
+  // Short products work on scratch space, which is in the cache.
+  if (tile.words >= kLongProduct) {
+    const int64_t result_bytes = tile.columns * element_bytes(tile.type);
+    DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i) {
+      for (int64_t byte = 0; byte < result_bytes; byte += 64)
+        __builtin_prefetch(tile.result + i * tile.result_step + byte, 1);
+    }
   }
   Vec sums[Height][Width] = {};
   const char* left = tile.left;
@@ -133,7 +137,7 @@ void pack_columns(const Stored* source, int64_t stride, int64_t outer, int64_t d
 
 template <typename T>
 void multiply(Left left, Panels right, Extent extent, Rows result, Write write) {
-  const int64_t element = result.type == Type::bf16 ? 2 : 4;
+  const int64_t element = element_bytes(result.type);
   RegisterTile tile = {nullptr, left.row_step, left.word_step, nullptr, extent.words, nullptr, result.stride * element,
                        0,       result.type,   write};
   const int64_t block = left.panel_step == 0 ? extent.rows : kPanel;

@@ -8,41 +8,50 @@ namespace {
 
 constexpr int64_t kMostThinRows = 8;
 
-Factor factor_of(const at::Tensor& matrix, int64_t outer_dimension) {
-  const int64_t depth_dimension = 1 - outer_dimension;
-  const bool transposed = matrix.stride(depth_dimension) != 1 && matrix.size(depth_dimension) != 1;
-  require(!transposed || matrix.stride(outer_dimension) == 1 || matrix.size(outer_dimension) == 1,
-          "gemm: neither rows nor columns are contiguous, with strides ", matrix.strides());
-  const int64_t stride = matrix.stride(transposed ? depth_dimension : outer_dimension);
-  return {{matrix.data_ptr(), stride, type_of(matrix.scalar_type())},
-          matrix.size(outer_dimension),
-          matrix.size(depth_dimension),
-          transposed};
+Factor as_left(const Matrix& matrix) {
+  if (matrix.transposed) return {matrix.rows, matrix.width, matrix.height, true};
+  return {matrix.rows, matrix.height, matrix.width, false};
+}
+
+Factor as_right(const Matrix& matrix) { return as_left(matrix.t()); }
+
+void check(const Factor& left, int64_t depth, int64_t columns, const Matrix& result) {
+  require(left.depth == depth && result.height == left.outer && result.width == columns && !result.transposed,
+          "gemm: ", left.outer, " x ", left.depth, " times ", depth, " x ", columns, " cannot give ", result.height,
+          " x ", result.width);
 }
 
 }  // namespace
 
-RightFactor::RightFactor(const at::Tensor& matrix, at::ScalarType dtype)
-    : depth_(matrix.size(0)), columns_(matrix.size(1)), dtype_(dtype) {
-  const Factor factor = factor_of(matrix, 1);
-  packed_ = empty_as(matrix, {dispatch(PackedSize{factor, type_of(dtype)})}, at::kFloat);
-  launch(PackRight{factor, type_of(dtype), floats_of(packed_)});
+Matrix Matrix::of(const at::Tensor& tensor) { return {rows_of(tensor), row_count(tensor), tensor.size(-1)}; }
+
+Matrix Matrix::stored_rows(int64_t first, int64_t count) const {
+  char* start = static_cast<char*>(rows.data) + first * rows.stride * element_bytes(rows.type);
+  return {{start, rows.stride, rows.type}, count, width, transposed};
 }
 
-void RightFactor::multiply(const at::Tensor& left, const at::Tensor& result, bool add_to_result) const {
-  expect("gemm", "the left factor", left, {result.size(0), depth_}, dtype_);
-  expect("gemm", "the result", result, {left.size(0), columns_}, add_to_result ? at::kFloat : result.scalar_type());
-  launch(Gemm{factor_of(left, 0), floats_of(packed_), columns_, rows_of(result), add_to_result});
+RightFactor::RightFactor(const Matrix& matrix, Type compute)
+    : packed_(empty({dispatch(PackedSize{as_right(matrix), compute})}, at::kFloat)),
+      depth_(as_right(matrix).depth),
+      columns_(as_right(matrix).outer),
+      compute_(compute) {
+  launch(PackRight{as_right(matrix), compute, floats_of(packed_)});
 }
 
-void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result) {
-  const ThinGemm thin = {factor_of(left, 0), factor_of(right, 1), rows_of(result)};
-  if (thin.left.outer <= kMostThinRows && !thin.left.transposed && !thin.right.transposed &&
-      thin.left.depth == thin.right.depth && left.scalar_type() == right.scalar_type()) {
-    launch(thin);
-  } else {
-    RightFactor(right, left.scalar_type()).multiply(left, result);
+void RightFactor::multiply(const Matrix& left, const Matrix& result, bool add_to_result) const {
+  check(as_left(left), depth_, columns_, result);
+  require(left.rows.type == compute_ && (!add_to_result || result.rows.type == Type::f32),
+          "gemm: the types do not fit");
+  launch(Gemm{as_left(left), floats_of(packed_), columns_, result.rows, add_to_result});
+}
+
+void multiply(const Matrix& left, const Matrix& right, const Matrix& result) {
+  if (left.height > kMostThinRows || left.transposed || !right.transposed || left.rows.type != right.rows.type) {
+    RightFactor(right, left.rows.type).multiply(left, result);
+    return;
   }
+  check(as_left(left), right.width, right.height, result);
+  launch(ThinGemm{as_left(left), as_right(right), result.rows});
 }
 
 }  // namespace depthroute::ops::cpu

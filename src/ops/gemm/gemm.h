@@ -1,27 +1,44 @@
 #pragma once
 
+// Matrix products on the CPU. They are to the other ops what at::mm would be, but take float32 master weights and
+// give float32 gradients without extra passes.
+
 #include <ATen/core/Tensor.h>
+
+#include "ops/cpu/launch.h"
 
 namespace depthroute::ops::cpu {
 
-// The right factor of CPU matrix products, rounded to `dtype` and laid out once for all of them. It is to the other
-// ops what at::mm would be, but takes float32 master weights and gives float32 gradients without extra passes.
-// Matrices may be transposed views.
+// A view of `height` stored rows of `width` elements, or of their transpose.
+struct Matrix {
+  Rows rows;
+  int64_t height;
+  int64_t width;
+  bool transposed = false;
+
+  // A contiguous tensor [..., width].
+  static Matrix of(const at::Tensor& tensor);
+
+  Matrix t() const { return {rows, height, width, !transposed}; }
+  Matrix stored_rows(int64_t first, int64_t count) const;
+};
+
+// A right factor, rounded to `compute` and laid out once for any number of products.
 class RightFactor {
  public:
-  RightFactor(const at::Tensor& matrix, at::ScalarType dtype);
+  RightFactor(const Matrix& matrix, Type compute);
 
   // result = left · matrix, or result += left · matrix for a float32 result.
-  void multiply(const at::Tensor& left, const at::Tensor& result, bool add_to_result = false) const;
+  void multiply(const Matrix& left, const Matrix& result, bool add_to_result = false) const;
 
  private:
   at::Tensor packed_;
   int64_t depth_;
   int64_t columns_;
-  at::ScalarType dtype_;
+  Type compute_;
 };
 
 // result = left · right, computed in the left factor's type.
-void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result);
+void multiply(const Matrix& left, const Matrix& right, const Matrix& result);
 
 }  // namespace depthroute::ops::cpu

@@ -34,7 +34,7 @@ cpu::Rows token_rows(const at::Tensor& heads) {
 Heads split_heads(const at::Tensor& projection, const HeadLayout& layout, const Rotation& rotation) {
   if (!cpu::has_kernels_for(projection)) return split_heads_plain(projection, layout, rotation);
   check(projection, layout, rotation);
-  const at::Tensor input = projection.tensor_data().contiguous();
+  const at::Tensor input = projection.contiguous();
   const Tensors tables = {cpu::dense(layout.query_gain), cpu::dense(layout.key_gain), rotation.cosines.contiguous(),
                           rotation.sines.contiguous()};
   const cpu::HeadGeometry geometry = {.tokens = cpu::row_count(input),
@@ -45,15 +45,16 @@ Heads split_heads(const at::Tensor& projection, const HeadLayout& layout, const 
                                       .cosines = cpu::floats_of(tables[2]),
                                       .sines = cpu::floats_of(tables[3]),
                                       .rotations = cpu::row_count(tables[2])};
-  const auto new_heads = [input, geometry](int part) {
+  const auto new_heads = [rows = input.size(0), length = input.size(1), dtype = input.scalar_type(),
+                          geometry](int part) {
     const int64_t count = geometry.heads[part];
-    return count > 0 ? input.new_empty({input.size(0), input.size(1), count, geometry.head_width}) : at::Tensor();
+    return count > 0 ? cpu::empty({rows, length, count, geometry.head_width}, dtype) : at::Tensor();
   };
   Heads heads = {new_heads(0), new_heads(1), {}};
   if (layout.value_heads > 0) {
-    heads.values = input.unflatten(2, {-1, layout.head_width})
-                       .narrow(2, layout.query_heads + layout.key_heads, layout.value_heads)
-                       .tensor_data();
+    heads.values = cpu::alias(input, {input.size(0), input.size(1), layout.value_heads, layout.head_width},
+                              {input.size(1) * input.size(2), input.size(2), layout.head_width, 1},
+                              (layout.query_heads + layout.key_heads) * layout.head_width);
   }
   cpu::launch(cpu::SplitHeads{geometry, cpu::rows_of(input), {token_rows(heads.queries), token_rows(heads.keys)}});
 
@@ -64,14 +65,15 @@ Heads split_heads(const at::Tensor& projection, const HeadLayout& layout, const 
              const bool unused = !gradients[part].defined() && geometry.heads[part] > 0;
              parts.push_back(unused ? new_heads(part).zero_() : cpu::dense(gradients[part]));
            }
-           const at::Tensor result = input.new_empty(input.sizes());
-           const at::Tensor gains = cpu::empty_as(input, {2, geometry.head_width}, at::kFloat);
+           const at::Tensor result = cpu::reuse_or_empty(input);
+           const at::Tensor gains = cpu::empty({2, geometry.head_width}, at::kFloat);
            cpu::launch(cpu::SplitHeadsBackward{geometry,
                                                cpu::rows_of(input),
                                                {token_rows(parts[0]), token_rows(parts[1]), token_rows(parts[2])},
                                                cpu::rows_of(result),
                                                cpu::floats_of(gains)});
-           return Tensors{result, gains[0], gains[1]};
+           return Tensors{result, cpu::alias(gains, {geometry.head_width}, {1}),
+                          cpu::alias(gains, {geometry.head_width}, {1}, geometry.head_width)};
          });
   return heads;
 }

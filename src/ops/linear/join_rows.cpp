@@ -1,6 +1,7 @@
 #include <ATen/ops/cat.h>
 
 #include "ops/autograd.h"
+#include "ops/cpu/tensors.h"
 #include "ops/linear/linear.h"
 
 namespace depthroute::ops {
@@ -16,9 +17,18 @@ at::Tensor join_rows(const std::vector<at::Tensor>& matrices) {
     heights.push_back(matrix.size(0));
     rows += matrix.size(0);
   }
-  at::Tensor joined = first.tensor_data().as_strided({rows, first.size(1)}, {first.size(1), 1}).tensor_data();
-  record("join_rows", matrices, {joined},
-         [heights](const Tensors& gradients) { return gradients[0].split_with_sizes(heights); });
+  const int64_t width = first.size(1);
+  at::Tensor joined = cpu::alias(first, {rows, width}, {width, 1});
+  record("join_rows", matrices, {joined}, [heights, width](const Tensors& gradients) {
+    const at::Tensor gradient = gradients[0].contiguous();
+    Tensors results;
+    int64_t offset = 0;
+    for (const int64_t height : heights) {
+      results.push_back(cpu::alias(gradient, {height, width}, {width, 1}, offset));
+      offset += height * width;
+    }
+    return results;
+  });
   return joined;
 }
 

@@ -11,6 +11,8 @@
 namespace depthroute::ops {
 namespace {
 
+using cpu::Matrix;
+
 struct Projection {
   at::Tensor log_probabilities;
   at::Tensor hidden_gradient;
@@ -32,36 +34,35 @@ Projection project(const at::Tensor& hidden, const at::Tensor& head, const at::T
   const int64_t largest = *std::max_element(target, target + tokens);
   require(largest < vocabulary, "loss: the target ", largest, " is outside the vocabulary of ", vocabulary);
 
-  const at::ScalarType dtype = hidden.scalar_type();
-  const at::Tensor rows = hidden.tensor_data().contiguous().view({tokens, -1});
-  const at::Tensor matrix = head.tensor_data().contiguous();
+  const at::Tensor dense_hidden = hidden.contiguous();
+  const at::Tensor dense_head = head.contiguous();
+  const Matrix rows = Matrix::of(dense_hidden);
   const int64_t chunk = std::min(tokens, tokens_at_once(vocabulary));
   // Padded, since rows a power of two apart would share cache sets.
-  const auto chunk_buffer = [&](at::ScalarType type) {
-    return cpu::empty_as(rows, {chunk, (vocabulary + 63) / 32 * 32}, type).narrow(1, 0, vocabulary);
-  };
-  const cpu::RightFactor to_logits(matrix.t(), dtype);
-  const at::Tensor logits = chunk_buffer(at::kFloat);
-  Projection result = {cpu::empty_as(rows, targets.sizes(), at::kFloat), {}, {}};
+  const int64_t stride = (vocabulary + 63) / 32 * 32;
+  const cpu::RightFactor to_logits(Matrix::of(dense_head).t(), rows.rows.type);
+  const at::Tensor logits = cpu::empty({chunk, stride}, at::kFloat);
+  Projection result = {cpu::empty(targets.sizes(), at::kFloat), {}, {}};
   std::optional<cpu::RightFactor> to_hidden;
   at::Tensor logit_gradients;
   if (scale) {
-    to_hidden.emplace(matrix, dtype);
-    logit_gradients = chunk_buffer(dtype);
-    result.hidden_gradient = rows.new_empty(hidden.sizes());
-    result.head_gradient = cpu::empty_as(rows, matrix.sizes(), at::kFloat);
+    to_hidden.emplace(Matrix::of(dense_head), rows.rows.type);
+    logit_gradients = cpu::empty({chunk, stride}, hidden.scalar_type());
+    result.hidden_gradient = cpu::empty_like(hidden);
+    result.head_gradient = cpu::empty(head.sizes(), at::kFloat);
   }
 
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
-    to_logits.multiply(rows.narrow(0, first, count), logits.narrow(0, 0, count));
+    to_logits.multiply(rows.stored_rows(first, count), {cpu::rows_of(logits), count, vocabulary});
     cpu::launch(cpu::SoftmaxLoss{count, vocabulary, cpu::rows_of(logits), target + first,
                                  cpu::floats_of(result.log_probabilities) + first,
                                  static_cast<float>(scale.value_or(0)), cpu::rows_of(logit_gradients)});
     if (!to_hidden) continue;
-    const at::Tensor gradients = logit_gradients.narrow(0, 0, count);
-    to_hidden->multiply(gradients, result.hidden_gradient.view(rows.sizes()).narrow(0, first, count));
-    cpu::RightFactor(rows.narrow(0, first, count), dtype).multiply(gradients.t(), result.head_gradient, first > 0);
+    const Matrix gradients = {cpu::rows_of(logit_gradients), count, vocabulary};
+    to_hidden->multiply(gradients, Matrix::of(result.hidden_gradient).stored_rows(first, count));
+    cpu::RightFactor(rows.stored_rows(first, count), rows.rows.type)
+        .multiply(gradients.t(), Matrix::of(result.head_gradient), first > 0);
   }
   return result;
 }

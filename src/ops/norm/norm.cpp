@@ -7,14 +7,14 @@ namespace cpu {
 
 NormCall::NormCall(at::IntArrayRef shape, const at::Tensor& stream, const at::Tensor& update, const Norm& norm,
                    bool save)
-    : dense_stream(dense(stream)), dense_update(dense(update)), normed(empty_as(norm.gain, shape, norm.dtype)) {
+    : dense_stream(dense(stream)), dense_update(dense(update)), normed(empty(shape, norm.dtype)) {
   expect("norm", "the stream", stream, shape, at::kFloat);
   expect("norm", "the update", update, shape, norm.dtype);
   expect("norm", "the gain", norm.gain, {shape.back()}, at::kFloat);
-  if (update.defined()) new_stream = empty_as(normed, shape, at::kFloat);
-  saved = {.unit = save ? normed.new_empty(shape) : at::Tensor(),
-           .inverse_rms = empty_as(normed, {row_count(normed)}, at::kFloat),
-           .gain = norm.gain.tensor_data().contiguous(),
+  if (update.defined()) new_stream = empty(shape, at::kFloat);
+  saved = {.unit = save ? empty_like(normed) : at::Tensor(),
+           .inverse_rms = empty({row_count(normed)}, at::kFloat),
+           .gain = norm.gain.contiguous(),
            .has_stream = stream.defined(),
            .has_update = update.defined()};
   kernel = {.tokens = row_count(normed),
@@ -31,12 +31,14 @@ NormCall::NormCall(at::IntArrayRef shape, const at::Tensor& stream, const at::Te
 
 NormBackwardCall::NormBackwardCall(const SavedNorm& saved, const at::Tensor& new_stream_gradient,
                                    const at::Tensor& normed_gradient)
-    : dense_new_stream_gradient(dense(new_stream_gradient)),
-      dense_normed_gradient(normed_gradient.defined() ? dense(normed_gradient)
+    : dense_normed_gradient(normed_gradient.defined() ? dense(normed_gradient)
                                                       : saved.unit.new_zeros(saved.unit.sizes())),
-      gain_gradient(saved.gain.new_empty(saved.gain.sizes())) {
-  if (saved.has_stream) stream_gradient = empty_as(saved.unit, saved.unit.sizes(), at::kFloat);
-  if (saved.has_update) update_gradient = saved.unit.new_empty(saved.unit.sizes());
+      gain_gradient(empty_like(saved.gain)) {
+  const bool passes_through = new_stream_gradient.defined() && new_stream_gradient.is_contiguous();
+  if (saved.has_stream)
+    stream_gradient = passes_through ? reuse_or_empty(new_stream_gradient) : empty(saved.unit.sizes(), at::kFloat);
+  dense_new_stream_gradient = dense(new_stream_gradient);
+  if (saved.has_update) update_gradient = empty_like(saved.unit);
   kernel = {.tokens = row_count(saved.unit),
             .width = saved.unit.size(-1),
             .normed_gradient = rows_of(dense_normed_gradient),

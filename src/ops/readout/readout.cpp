@@ -30,13 +30,11 @@ constexpr int64_t kFewestOldSources = 4;
 constexpr int64_t kFewestGatheringSources = 2;
 
 // Old sources cost less with larger groups, and young ones more.
-int64_t group_size(int64_t readouts) { return readouts <= 64 ? cpu::kLargestGroup / 2 : cpu::kLargestGroup; }
+int64_t group_size(int64_t readouts) { return readouts <= 48 ? 6 : (readouts <= 128 ? 8 : cpu::kLargestGroup); }
 
 int64_t tile_count(const at::Tensor& like) { return (cpu::row_count(like) + cpu::kTileTokens - 1) / cpu::kTileTokens; }
 
-at::Tensor per_token(const at::Tensor& like) {
-  return cpu::empty_as(like, {tile_count(like) * cpu::kTileTokens}, at::kFloat);
-}
+at::Tensor per_token(const at::Tensor& like) { return cpu::empty({tile_count(like) * cpu::kTileTokens}, at::kFloat); }
 
 struct EarlyMix {
   at::Tensor values;
@@ -73,7 +71,8 @@ class FusedReadouts final : public Readouts {
       sources.push_back(
           {{saved.null.data_ptr(), 0, cpu::type_of(input.norm.dtype)}, {cpu::floats_of(saved.null_score), 0}});
     }
-    if (training && !sources.empty()) saved.mix = norm.normed.new_empty(shape_);
+    // The mix takes the place of the early one, which is in the cache by then.
+    if (training && !sources.empty()) saved.mix = early.values.defined() ? early.values : cpu::empty_like(norm.normed);
     saved.log_totals = per_token(norm.normed);
     saved.has_gate = input.gate.defined();
     saved.gate = saved.has_gate ? input.gate.item<float>() : 1;
@@ -112,10 +111,11 @@ class FusedReadouts final : public Readouts {
   std::shared_ptr<cpu::SourceRecord> add_source(const Source& source) {
     if (!source.values.defined()) return nullptr;
     const int64_t readers = source.end_reader - source.first_reader;
+    const int64_t width = shape_.back();
     auto record = std::make_shared<cpu::SourceRecord>();
     record->values = source.values.tensor_data().contiguous();
-    record->queries = rounded_queries_.narrow(0, source.first_reader, readers);
-    record->scores = cpu::empty_as(record->values, {tile_count(record->values), readers, cpu::kTileTokens}, at::kFloat);
+    record->queries = cpu::alias(rounded_queries_, {readers, width}, {width, 1}, source.first_reader * width);
+    record->scores = cpu::empty({tile_count(record->values), readers, cpu::kTileTokens}, at::kFloat);
     record->inverse_rms = per_token(record->values);
     record->first_reader = source.first_reader;
     record->end_reader = source.end_reader;
@@ -146,7 +146,7 @@ class FusedReadouts final : public Readouts {
     for (const auto& source : old_) sources.push_back(source->scored_from(index_));
     std::vector<cpu::Mix> mixes;
     for (int64_t reader = 0; reader < readers; ++reader) {
-      early_mixes_.push_back({like.new_empty(shape_), per_token(like)});
+      early_mixes_.push_back({cpu::empty_like(like), per_token(like)});
       mixes.push_back({cpu::rows_of(early_mixes_.back().values), cpu::floats_of(early_mixes_.back().log_totals)});
     }
     cpu::launch(cpu::MixSources{cpu::row_count(like), shape_.back(), sources.data(), std::ssize(sources), mixes.data(),

@@ -22,8 +22,8 @@ void gather_far_readers(const SourceList& group, const std::vector<ReaderRecord>
   if (group.empty() || readers.empty()) return;
   std::vector<GatheringSource> sources;
   for (const auto& source : group) {
-    source->score_gradients = source->scores.new_empty(source->scores.sizes());
-    source->far_gradient = source->values.new_empty(source->values.sizes());
+    source->score_gradients = empty_like(source->scores);
+    source->far_gradient = empty_like(source->values);
     source->first_far_reader = first;
     sources.push_back({source->scored_from(first),
                        floats_of(source->score_gradients) + (first - source->first_reader) * kTileTokens,
@@ -32,6 +32,13 @@ void gather_far_readers(const SourceList& group, const std::vector<ReaderRecord>
   const at::Tensor& like = group[0]->values;
   launch(GatherReaders{row_count(like), like.size(-1), sources.data(), std::ssize(sources), readers.data(),
                        std::ssize(readers)});
+}
+
+// A tensor that this readout may add to.
+at::Tensor query_gradient_so_far(const at::Tensor& later, at::IntArrayRef shape) {
+  if (!later.defined()) return empty(shape, at::kFloat).zero_();
+  const at::Tensor result = later.is_contiguous() ? reuse_or_empty(later) : empty_like(later);
+  return result.is_same(later) ? result : result.copy_(later);
 }
 
 // The gradients of the null source as a value, and of its score.
@@ -51,14 +58,12 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
   gather_far_readers(group, *readers, index + 1);
 
   const NormBackwardCall call(norm, gradients[1], gradients[2]);
-  const int64_t width = call.kernel.width;
   ReaderRecord& reader = (*readers)[index];
   if (mix.defined()) {
-    reader = {mix.new_empty(mix.sizes()), log_totals, empty_as(mix, {call.kernel.tokens}, at::kFloat), gate};
+    reader = {mix, log_totals, empty({call.kernel.tokens}, at::kFloat), gate};
   }
   ReadoutBackward kernel{};
   kernel.norm = call.kernel;
-  kernel.mix = rows_of(mix);
   kernel.reader = reader_of(reader);
 
   const int64_t end_reader = born ? std::min(born->end_reader, std::ssize(*readers)) : 0;
@@ -66,12 +71,12 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
   at::Tensor source_gradient;
   if (born && born->first_reader < end_reader) {
     const bool has_far_readers = born->far_gradient.defined();
-    if (!has_far_readers) born->score_gradients = born->scores.new_empty(born->scores.sizes());
+    if (!has_far_readers) born->score_gradients = empty_like(born->scores);
     near_readers = readers_between(*readers, born->first_reader, has_far_readers ? born->first_far_reader : end_reader);
     if (born_is_update) {
       kernel.source_gradient = std::exchange(kernel.norm.update_gradient, {});
     } else {
-      source_gradient = born->values.new_empty(born->values.sizes());
+      source_gradient = empty_like(born->values);
       kernel.source_gradient = rows_of(source_gradient);
     }
     kernel.born = born->as_new_source(end_reader - born->first_reader);
@@ -81,12 +86,10 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
     kernel.far_gradient = rows_of(born->far_gradient);
     kernel.source_is_update = born_is_update;
   }
-  const at::Tensor sums = norm.gain.new_empty({1 + kernel.born.readers, width});
-  kernel.sums = floats_of(sums);
+  const at::Tensor query_gradient = query_gradient_so_far(gradients[0], query_shape);
+  if (born) kernel.query_gradients = floats_of(query_gradient) + born->first_reader * call.kernel.width;
   launch(kernel);
 
-  const at::Tensor query_gradient = gradients[0].defined() ? gradients[0].clone() : norm.gain.new_zeros(query_shape);
-  if (kernel.born.readers > 0) query_gradient.narrow(0, born->first_reader, kernel.born.readers).add_(sums.slice(0, 1));
   const auto [null_gradient, null_score_gradient] =
       null.defined() ? null_gradients(reader, null, null_score) : std::pair<at::Tensor, at::Tensor>();
   return {query_gradient,
@@ -96,7 +99,7 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
           null_gradient,
           null_score_gradient,
           has_gate && mix.defined() ? reader.mean_pulls.sum() : at::Tensor(),
-          call.gain_gradient.copy_(sums[0])};
+          call.gain_gradient};
 }
 
 }  // namespace depthroute::ops::cpu

@@ -1,67 +1,19 @@
-// With the weights a = softmax(e) and a reader's gradient g, a source s gets Σ a·g over its readers, and its score gets
-// a·(g·s - g·mix). Neither needs another source, so each source gathers once, when all its readers are done.
-
 #include "ops/cpu/row_tasks.h"
 #include "ops/cpu/tile.h"
 #include "ops/norm/norm_rows.h"
-#include "ops/readout/mixing.h"
+#include "ops/readout/gatherer.h"
 
 namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 namespace {
 
-// A Mixer of the readers' gradients, with one output for each source.
-template <typename T>
-class Gatherer : public Mixer<T> {
- public:
-  Gatherer(const Reader* readers, int64_t count, int64_t sources, int64_t width)
-      : Mixer<T>(count, sources, width), readers_(readers), count_(count), width_(width) {
-    for (int64_t i = 0; i < count; ++i) this->set_input(i, readers[i].gradient);
-  }
-
-  void weigh(int64_t token, int64_t output, const ScoreTable& scores) const {
-    this->set_weights(output, [&](int64_t reader) { return weight(token, reader, scores); });
-  }
-
-  // For `count` ≤ kLanes tokens.
-  void score_gradients(int64_t token, int64_t count, const GatheringSource* sources, int64_t source_count) const {
-    for (int64_t index = 0; index < count_; ++index) {
-      const Reader& reader = readers_[index];
-      const Vec mean_pull = load(reader.mean_pulls + token, count);
-      for (int64_t i = 0; i < source_count; ++i) {
-        const ScoredRows& source = sources[i].source;
-        const Vec pull = row_dots(row<T>(reader.gradient, token), reader.gradient.stride, row<T>(source.values, token),
-                                  source.values.stride, count, width_);
-        store(sources[i].score_gradients + score_offset(source.scores, token, index),
-              weight(token, index, source.scores) * (pull - mean_pull));
-      }
-    }
-  }
-
- private:
-  Vec weight(int64_t token, int64_t index, const ScoreTable& scores) const {
-    const Reader& reader = readers_[index];
-    return reader.gate *
-           exponential(load(scores.data + score_offset(scores, token, index)) - load(reader.log_totals + token));
-  }
-
-  const Reader* readers_;
-  int64_t count_;
-  int64_t width_;
-};
-
 template <typename T>
 void gather_for_group(const GatherReaders& op, int64_t begin, int64_t end) {
-  const Gatherer<T> gatherer(op.readers, op.reader_count, op.source_count, op.width);
-  T* results[kLargestGroup] = {};
+  const Gatherer<T> gatherer(op.sources, op.source_count, op.readers, op.reader_count, op.width);
   for (int64_t first = begin; first < end; first += kLanes) {
-    const int64_t count = lesser(kLanes, end - first);
-    for (int64_t i = 0; i < op.source_count; ++i) gatherer.weigh(first, i, op.sources[i].source.scores);
-    for (int64_t token = first; token < first + count; ++token) {
-      for (int64_t i = 0; i < op.source_count; ++i) results[i] = row<T>(op.sources[i].gradient, token);
-      gatherer.mix(token, results);
-    }
-    gatherer.score_gradients(first, count, op.sources, op.source_count);
+    gatherer.template gather<T>(first, lesser(kLanes, end - first), [&](int64_t source, int64_t token) {
+      return row<T>(op.sources[source].gradient, token);
+    });
   }
 }
 
@@ -74,7 +26,12 @@ class SourceBackward {
   }
 
   void propagate(int64_t first, int64_t count) {
-    gather(first, count);
+    for (int64_t i = 0; i < count; i += kLanes) {
+      gatherer_.template gather<float>(first + i, lesser(kLanes, count - i), [&](int64_t, int64_t token) {
+        prefetch_for(token);
+        return sums_.data() + (token - first) * width_;
+      });
+    }
     scale_score_gradients(first, count);
     const Rows& values = op_.born.source.values;
     pack_columns<T>(products(), kTileTokens, count, readers_, product_columns_.panels);
@@ -89,15 +46,13 @@ class SourceBackward {
  private:
   Operand<T>* products() const { return reinterpret_cast<Operand<T>*>(product_space_.data()); }
 
-  void gather(int64_t first, int64_t count) const {
-    const GatheringSource source = {op_.born.source, op_.score_gradients, {}};
-    for (int64_t i = 0; i < count; ++i) {
-      if (i % kLanes == 0) gatherer_.weigh(first + i, 0, source.source.scores);
-      float* const sums = sums_.data() + i * width_;
-      gatherer_.mix(first + i, &sums);
-      if (i % kLanes == kLanes - 1 || i + 1 == count)
-        gatherer_.score_gradients(first + i - i % kLanes, i % kLanes + 1, &source, 1);
-    }
+  // What the rest of the tile's work will need, while the gathering waits for memory anyway.
+  void prefetch_for(int64_t token) const {
+    if (op_.far_gradient.data != nullptr) prefetch(row<T>(op_.far_gradient, token), width_);
+    const int64_t share =
+        score_offset(op_.born.source.scores, token - token % kTileTokens, 0) + token % kTileTokens * readers_;
+    prefetch(op_.born.source.scores.data + share, readers_);
+    prefetch(op_.score_gradients + share, readers_);
   }
 
   // A score is product · inverse RMS. This finds the products' gradients, and how the RMS pulls the source inward.
@@ -108,7 +63,7 @@ class SourceBackward {
       Vec along{};
       for (int64_t reader = 0; reader < readers_; ++reader) {
         const int64_t offset = score_offset(scores, first + i, reader);
-        const Vec gradient = keep_lanes(load(op_.score_gradients + offset), 0, count - i, 0) * scale;
+        const Vec gradient = load(op_.score_gradients + offset) * scale;
         along += gradient * load(scores.data + offset);
         store(products() + reader * kTileTokens + i, gradient);
       }
@@ -134,7 +89,8 @@ class SourceBackward {
   int64_t width_ = op_.norm.width;
   int64_t readers_ = op_.born.readers;
   float shrinks_[kTileTokens] = {};
-  Gatherer<T> gatherer_{op_.near_readers, op_.near_count, 1, width_};
+  GatheringSource source_ = {op_.born.source, op_.score_gradients, {}};
+  Gatherer<T> gatherer_{&source_, 1, op_.near_readers, op_.near_count, width_};
   PanelScratch<T> queries_{width_, readers_};
   PanelScratch<T> values_{width_, kTileTokens};
   PanelScratch<T> product_columns_{kTileTokens, readers_};
@@ -144,15 +100,14 @@ class SourceBackward {
 
 template <typename T>
 void norm_backward(const ReadoutBackward& op, int64_t token, float* gain_sums) {
-  const T* mix = row<T>(op.mix, token);
-  T* kept = row<T>(op.reader.gradient, token);
+  T* mix = row<T>(op.reader.gradient, token);
   Vec mean_pull{};
   add_norm_backward_row<T>(op.norm, token, gain_sums, [=, &mean_pull](int64_t i, Vec gradient, int64_t count) {
     if (mix == nullptr) return;
     // As the sources will read it, so that a lone source's pull cancels the mean.
     const Vec rounded = std::is_same_v<T, Bf16> ? widen(narrow(gradient)) : gradient;
-    store(kept + i, gradient, count);
     mean_pull += rounded * load(mix + i, count);
+    store(mix + i, gradient, count);
   });
   if (mix != nullptr) op.reader.mean_pulls[token] = sum_lanes(mean_pull);
 }
@@ -181,10 +136,16 @@ void GatherReaders::run<kIsa>() const {
 
 template <>
 void ReadoutBackward::run<kIsa>() const {
+  // The gradient of the norm's gain, and then those of the queries.
+  const Scratch sums(norm.width * (1 + born.readers));
   with_type(norm.unit.type, [&]<typename T>() {
     RowTasks(norm.tokens, norm.width * (near_count + 1), kTileTokens)
-        .run_summing(sums, norm.width * (1 + born.readers),
+        .run_summing(sums.data(), norm.width * (1 + born.readers),
                      [&](int64_t begin, int64_t end, float* partial) { propagate<T>(*this, begin, end, partial); });
+  });
+  copy(norm.gain_gradient, sums.data(), norm.width);
+  for_vectors(norm.width * born.readers, [&](int64_t i, int64_t count) {
+    store(query_gradients + i, load(query_gradients + i, count) + load(sums.data() + norm.width + i, count), count);
   });
 }
 

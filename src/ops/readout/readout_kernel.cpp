@@ -12,16 +12,19 @@ template <typename T>
 class SoftmaxMixer : public Mixer<T> {
  public:
   SoftmaxMixer(const ScoredRows* sources, int64_t count, int64_t readers, int64_t width)
-      : Mixer<T>(count, readers, width), sources_(sources), count_(count) {
-    for (int64_t i = 0; i < count; ++i) this->set_input(i, sources[i].values);
-  }
+      : Mixer<T>(count, readers, width, [sources](int64_t index) { return sources[index].values; }),
+        sources_(sources),
+        count_(count) {}
 
   void weigh(int64_t token, int64_t reader, float* log_totals) const {
     const auto score = [&](int64_t i) {
       return load(sources_[i].scores.data + score_offset(sources_[i].scores, token, reader));
     };
     Vec peak = broadcast(-kInfinity);
-    for (int64_t i = 0; i < count_; ++i) peak = maximum(peak, score(i));
+    for (int64_t i = 0; i < count_; ++i) {
+      peak = maximum(peak, score(i));
+      prefetch(sources_[i].scores.data + score_offset(sources_[i].scores, token + kLanes, reader), 1);
+    }
     Vec total{};
     for (int64_t i = 0; i < count_; ++i) {
       const Vec odds = exponential(score(i) - peak);

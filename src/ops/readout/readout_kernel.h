@@ -106,8 +106,7 @@ struct GatherReaders {
 // Runs the norm backward, and then completes the gradient of the source that was born at this readout.
 struct ReadoutBackward {
   AddNormBackward norm;
-  Rows mix;  // absent if the readout had no sources
-  Reader reader;
+  Reader reader;  // its gradient holds the mix on entry, and is absent if the readout had no sources
 
   NewSource born;
   const Reader* near_readers;  // the first of the source's readers; GatherReaders has served the rest
@@ -116,12 +115,13 @@ struct ReadoutBackward {
   Rows far_gradient;      // from GatherReaders, if present
   bool source_is_update;  // then the source's gradient takes in the stream's
   Rows source_gradient;
-  float* sums;  // the gradient of the norm's gain, and then of the source's queries
+  float* query_gradients;  // of the source's readers, and added to
 
   Cost cost() const {
     const int64_t elements = norm.tokens * norm.width;
     const int64_t per_element =
-        near_count * bytes_in(norm.unit) + bytes_in(mix, born.source.values, far_gradient, source_gradient);
+        near_count * bytes_in(norm.unit) +
+        bytes_in(reader.gradient, reader.gradient, born.source.values, far_gradient, source_gradient);
     return {"readout and norm backward", 4 * elements * (born.readers + near_count),
             norm.cost().bytes + elements * per_element};
   }

@@ -14,25 +14,25 @@ class TokenRows {
  public:
   explicit TokenRows(const Tensors& tensors) {
     for (const at::Tensor& tensor : tensors) {
-      const int64_t width = tensor.dim() > 2 ? tensor.numel() / (tensor.size(0) * tensor.size(1)) : tensor.size(-1);
-      const at::Tensor matrix = tensor.tensor_data().reshape({-1, width});
-      matrices_.push_back(matrix.stride(1) == 1 ? matrix : matrix.contiguous());
-      rows_.push_back(cpu::rows_of(matrices_.back()));
+      const bool sliced_heads = tensor.dim() == 4 && tensor.stride(3) == 1 && tensor.stride(2) == tensor.size(3) &&
+                                tensor.stride(0) == tensor.size(1) * tensor.stride(1);
+      const at::Tensor& held = tensors_.emplace_back(sliced_heads ? tensor : tensor.contiguous());
+      rows_.push_back({held.data_ptr(), sliced_heads ? held.stride(1) : width(), cpu::type_of(held.scalar_type())});
     }
   }
 
-  int64_t tokens() const { return matrices_[0].size(0); }
-  int64_t width() const { return matrices_[0].size(1); }
+  int64_t tokens() const { return tensors_[0].numel() / width(); }
+  int64_t width() const { return tensors_[0].size(-1) * (tensors_[0].dim() == 4 ? tensors_[0].size(2) : 1); }
   const cpu::Rows* data() const { return rows_.data(); }
 
  private:
-  Tensors matrices_;
+  Tensors tensors_;
   std::vector<cpu::Rows> rows_;
 };
 
 at::Tensor add_up(const Tensors& terms, const float* weights, at::ScalarType dtype) {
   const TokenRows rows(terms);
-  at::Tensor sum = cpu::empty_as(terms[0], terms[0].sizes(), dtype);
+  at::Tensor sum = cpu::empty(terms[0].sizes(), dtype);
   cpu::launch(cpu::WeightedSum{rows.tokens(),
                                rows.width(),
                                rows.data(),
@@ -45,7 +45,7 @@ at::Tensor add_up(const Tensors& terms, const float* weights, at::ScalarType dty
 at::Tensor inner_products(const Tensors& terms, const at::Tensor& factor) {
   const TokenRows rows(terms);
   const TokenRows factor_rows({factor});
-  at::Tensor products = cpu::empty_as(factor, {std::ssize(terms)}, at::kFloat);
+  at::Tensor products = cpu::empty({std::ssize(terms)}, at::kFloat);
   cpu::launch(cpu::InnerProducts{rows.tokens(), rows.width(), rows.data(), std::ssize(terms), *factor_rows.data(),
                                  cpu::floats_of(products)});
   return products;

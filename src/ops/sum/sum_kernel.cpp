@@ -6,22 +6,33 @@ namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 namespace {
 
+constexpr int64_t kRowsAhead = 8;
+
 DEPTHROUTE_INLINE Vec load_any(const Rows& rows, int64_t index, int64_t column, int64_t count) {
   const int64_t offset = index * rows.stride + column;
   return rows.type == Type::bf16 ? load(static_cast<const Bf16*>(rows.data) + offset, count)
                                  : load(static_cast<const float*>(rows.data) + offset, count);
 }
 
+// Term by term, so that the loops do not branch on types. `total` is a row of scratch space.
 template <typename T>
-void sum_row(const WeightedSum& op, int64_t index) {
+void sum_row(const WeightedSum& op, int64_t index, float* total) {
   T* sum = row<T>(op.sum, index);
-  for_vectors(op.width, [&](int64_t i, int64_t count) {
-    Vec total{};
-    for (int64_t term = 0; term < op.term_count; ++term) {
-      total += (op.weights != nullptr ? op.weights[term] : 1.0F) * load_any(op.terms[term], index, i, count);
-    }
-    store(sum + i, total, count);
-  });
+  for (int64_t term = 0; term < op.term_count; ++term) {
+    const float weight = op.weights != nullptr ? op.weights[term] : 1;
+    with_type(op.terms[term].type, [&]<typename Stored>() {
+      const Stored* values = row<Stored>(op.terms[term], index);
+      prefetch(values + kRowsAhead * op.terms[term].stride, op.width);
+      for_vectors(op.width, [=, last = term + 1 == op.term_count](int64_t i, int64_t count) {
+        const Vec so_far = weight * load(values + i, count) + (term > 0 ? load(total + i, count) : Vec{});
+        if (last) {
+          store(sum + i, so_far, count);
+        } else {
+          store(total + i, so_far, count);
+        }
+      });
+    });
+  }
 }
 
 }  // namespace
@@ -31,7 +42,8 @@ template <>
 void WeightedSum::run<kIsa>() const {
   with_type(sum.type, [&]<typename T>() {
     RowTasks(rows, width * term_count).run([&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) sum_row<T>(*this, index);
+      const Scratch total(width);
+      for (int64_t index = begin; index < end; ++index) sum_row<T>(*this, index, total.data());
     });
   });
 }

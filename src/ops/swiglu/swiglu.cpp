@@ -9,15 +9,15 @@ namespace depthroute::ops {
 at::Tensor swiglu(const at::Tensor& gate_and_up) {
   if (!cpu::has_kernels_for(gate_and_up)) return swiglu_plain(gate_and_up);
   require(gate_and_up.size(-1) % 2 == 0, "swiglu: the input ", gate_and_up.sizes(), " has an odd width");
-  const at::Tensor input = gate_and_up.tensor_data().contiguous();
-  std::vector<int64_t> shape = input.sizes().vec();
+  const at::Tensor input = gate_and_up.contiguous();
+  at::DimVector shape(input.sizes());
   const int64_t width = shape.back() /= 2;
-  at::Tensor output = input.new_empty(shape);
+  at::Tensor output = cpu::empty(shape, input.scalar_type());
   cpu::launch(cpu::SwiGlu{cpu::row_count(input), width, cpu::rows_of(input), cpu::rows_of(output)});
 
-  record("swiglu", {gate_and_up}, {output}, [input, width](const Tensors& gradients) {
+  record("swiglu", {gate_and_up}, {output}, [input = input, width](const Tensors& gradients) {
     const at::Tensor gradient = gradients[0].contiguous();
-    const at::Tensor result = input.new_empty(input.sizes());
+    const at::Tensor result = cpu::reuse_or_empty(input);
     cpu::launch(cpu::SwiGluBackward{cpu::row_count(input), width, cpu::rows_of(input), cpu::rows_of(gradient),
                                     cpu::rows_of(result)});
     return Tensors{result};
