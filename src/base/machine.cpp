@@ -8,12 +8,14 @@
 #include <cmath>
 #include <fstream>
 #include <limits>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <thread>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/progress.h"
 #include "base/strings.h"
 
 namespace depthroute {
@@ -116,7 +118,15 @@ int64_t peak_memory_bytes() {
   return usage.ru_maxrss * 1024;
 }
 
-void reset_peak_memory() { std::ofstream("/proc/self/clear_refs") << "5"; }
+void reset_peak_memory() {
+  std::ofstream file("/proc/self/clear_refs");
+  file << "5" << std::flush;
+  if (file.good()) return;
+  static std::once_flag warned;
+  std::call_once(warned, [] {
+    warn("cannot write /proc/self/clear_refs, so each peak memory includes all that this process did before");
+  });
+}
 
 std::string processor_name() { return find_field("/proc/cpuinfo", "model name").value_or("unknown processor"); }
 

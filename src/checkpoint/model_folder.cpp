@@ -89,6 +89,14 @@ Differences compare(const std::vector<TensorSpec>& table, StoredTensors stored) 
   return found;
 }
 
+std::string unchanged_starts(const Variant& variant) {
+  std::string hints;
+  for (const std::optional<PathwayChoice>& choice : {variant.stream, variant.attention}) {
+    if (choice && !choice->definition->unchanged_start.empty()) hints += "; " + choice->definition->unchanged_start;
+  }
+  return hints;
+}
+
 void report(const Path& folder, const Differences& found, const Variant& variant, bool trainable) {
   const std::string name = variant.short_name();
   if (!found.unused.empty()) warn(concat(folder, ": '", name, "' does not use ", list_tensors(found.unused)));
@@ -100,8 +108,9 @@ void report(const Path& folder, const Differences& found, const Variant& variant
   if (found.missing_pathway.empty()) return;
   require(trainable, folder, " lacks ", list_tensors(found.missing_pathway), " that '", name,
           "' needs; `depthroute train --from` adds and trains them");
-  notify(
-      concat("'", name, "' adds ", found.missing_pathway.size(), " tensors to ", folder, ", at their starting values"));
+  notify(concat("'", name, "' adds ", found.missing_pathway.size(), " tensors to ", folder,
+                ", at their starting values, which can change its outputs before the first step",
+                unchanged_starts(variant)));
 }
 
 }  // namespace
@@ -133,6 +142,15 @@ Model load_model(const Path& folder, const ModelConfig& config, const Placement&
     }
   }
   return model;
+}
+
+std::optional<Tokenizer> try_tokenizer(const Path& folder) {
+  try {
+    return Tokenizer::load_if_present(folder);
+  } catch (const Error& error) {
+    warn(concat("going on without the model's tokenizer: ", error.what()));
+    return std::nullopt;
+  }
 }
 
 void save_model(const Path& folder, const Model& model, const std::optional<Tokenizer>& tokenizer) {

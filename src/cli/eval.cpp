@@ -24,13 +24,6 @@ struct EvalFlags {
   int64_t max_tokens = 0;
 };
 
-TokenSequence tokens_to_evaluate(const Dataset& dataset, const Path& path) {
-  if (dataset.held_out) return *dataset.held_out;
-  require(!std::filesystem::is_directory(path), path,
-          " has no held-out split; to evaluate on its training tokens, name one of its token files");
-  return dataset.train;
-}
-
 int64_t default_length(const Path& model, const ModelConfig& config) {
   const std::optional<Json> run = WorkFolder::read_manifest(model, "run");
   if (!run) return std::min(config.max_positions, kUsualLength);
@@ -55,11 +48,11 @@ void print_text(const Evaluation& result, int64_t length) {
 
 void run(const EvalFlags& given) {
   const ModelSource source = given.model.open();
-  const Dataset dataset = Dataset::open(given.data);
+  const EvaluationData dataset = EvaluationData::open(given.data);
   require(
       !source.tokenizer || !dataset.tokenizer || source.tokenizer->fingerprint() == dataset.tokenizer->fingerprint(),
       given.data, " was made with another tokenizer than the model's; prepare it with --tokenizer ", source.folder);
-  const TokenSequence tokens = tokens_to_evaluate(dataset, given.data);
+  const TokenSequence& tokens = dataset.tokens;
   tokens.require_below(source.config.vocab);
   const int64_t length = given.length ? *given.length : default_length(given.model.model, source.config);
   source.check_length(length);

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/progress.h"
 #include "base/strings.h"
 #include "cli/config_file.h"
 
@@ -31,6 +32,7 @@ struct Flag {
   bool on_by_default = false;
   bool required = false;
   Words given = {};
+  Words rivals = {};  // flags that, on the command line, win over this one in the file
 
   bool is_positional() const { return !name.starts_with("--"); }
 };
@@ -142,6 +144,13 @@ void Flags::require(const std::string& name) {
   flag->required = true;
 }
 
+void Flags::alternatives(const Words& one, const Words& other) {
+  for (Flag& flag : state_->flags) {
+    if (std::ranges::count(one, flag.name) > 0) flag.rivals.insert(flag.rivals.end(), other.begin(), other.end());
+    if (std::ranges::count(other, flag.name) > 0) flag.rivals.insert(flag.rivals.end(), one.begin(), one.end());
+  }
+}
+
 void Flags::allow_config_file() {
   add("--config", state_->config_file, "A TOML file whose keys are these flags' names; flags win over it");
 }
@@ -199,12 +208,20 @@ void refuse_flags_as_values(const std::vector<Flag>& flags) {
   }
 }
 
+bool takes_value(const std::string& word, const std::vector<Flag>& flags) {
+  const auto flag = std::ranges::find(flags, word, &Flag::name);
+  return flag != flags.end() && !flag->is_positional() && flag->arity != Arity::none;
+}
+
 // CLI11 takes the words last first, and would give `--prompt=` the word after it as its value.
-Words words_for_parser(const Words& arguments) {
+Words words_for_parser(const Words& arguments, const std::vector<Flag>& flags) {
+  const Words names = spellings(flags);
   Words words;
   for (const std::string& word : arguments) {
-    const bool has_empty_value = word.starts_with("--") && word.find('=') == word.size() - 1;
-    words.push_back(has_empty_value ? word.substr(0, word.size() - 1) : word);
+    const bool is_value = !words.empty() && takes_value(words.back(), flags);
+    const std::string name = word.substr(0, word.find('='));
+    const bool has_empty_value = !is_value && word == name + "=" && std::ranges::count(names, name) > 0;
+    words.push_back(has_empty_value ? name : word);
     if (has_empty_value) words.emplace_back();
   }
   std::ranges::reverse(words);
@@ -220,7 +237,7 @@ bool split_command_line(const Command& command, const Words& arguments, std::vec
   parser.get_formatter()->label("Positionals", "Arguments");
   for (Flag& flag : flags) flag.arity == Arity::none ? add_switch(parser, flag) : add_option(parser, flag);
   try {
-    parser.parse(words_for_parser(arguments));
+    parser.parse(words_for_parser(arguments, flags));
   } catch (const CLI::CallForHelp&) {
     std::cout << parser.help();
     return false;
@@ -267,7 +284,14 @@ std::set<std::string> assign_from_file(const Path& path, const std::vector<Flag>
     require(names.insert(flag.name).second, origin, " sets ", flag.name, " a second time");
     require(!entry.is_list || flag.arity == Arity::many, origin, " takes one value, not a list");
     require(!entry.words.empty(), origin, " needs at least one value");
-    if (flag.given.empty()) flag.assign(entry.words, origin);
+    const auto rival = std::ranges::find_if(flags, [&flag](const Flag& other) {
+      return !other.given.empty() && std::ranges::count(flag.rivals, other.name) > 0;
+    });
+    if (rival != flags.end()) {
+      notify(concat(origin, " gives way to ", rival->name));
+    } else if (flag.given.empty()) {
+      flag.assign(entry.words, origin);
+    }
   }
   return names;
 }

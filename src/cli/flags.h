@@ -37,6 +37,8 @@ class Flags {
   void require(const std::string& name);
   // Adds --config FILE: a TOML file whose keys are the flags' names. Flags win.
   void allow_config_file();
+  // Two ways to say one thing: a flag of either group on the command line wins over the file's keys of the other.
+  void alternatives(const std::vector<std::string>& one, const std::vector<std::string>& other);
 
  private:
   State* state_;

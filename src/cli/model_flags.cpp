@@ -6,19 +6,6 @@
 #include "train/run_folder.h"
 
 namespace depthroute::cli {
-namespace {
-
-// Token ids need no tokenizer, so one of an unsupported kind must not lock its model away.
-std::optional<Tokenizer> try_tokenizer(const Path& folder) {
-  try {
-    return Tokenizer::load_if_present(folder);
-  } catch (const Error& error) {
-    warn(concat("going on without the model's tokenizer: ", error.what()));
-    return std::nullopt;
-  }
-}
-
-}  // namespace
 
 Model ModelSource::load() const { return load_model(folder, config, placement); }
 

@@ -18,6 +18,15 @@ int64_t scaled_kv_heads(const ModelConfig& preset, int64_t heads) {
   return heads / std::gcd(heads, preset.heads / preset.kv_heads);
 }
 
+// Each flag's name, and whether it was given.
+std::vector<std::pair<const char*, bool>> presence(const ShapeFlags& shape) {
+  return {{"--backbone", shape.backbone.has_value()}, {"--layers", shape.layers.has_value()},
+          {"--width", shape.width.has_value()},       {"--heads", shape.heads.has_value()},
+          {"--kv-heads", shape.kv_heads.has_value()}, {"--ffn", shape.ffn.has_value()},
+          {"--vocab", shape.vocab.has_value()},       {"--rope-theta", shape.rope_theta.has_value()},
+          {"--norm-eps", shape.norm_eps.has_value()}, {"--init-std", shape.init_std.has_value()}};
+}
+
 }  // namespace
 
 void ShapeFlags::declare(Flags& flags) {
@@ -34,14 +43,14 @@ void ShapeFlags::declare(Flags& flags) {
   flags.add("--init-std", init_std, "Deviation of the starting matrices (default: the preset's)", {0, 1});
 }
 
+std::vector<std::string> ShapeFlags::names() {
+  std::vector<std::string> all;
+  for (const auto& entry : presence(ShapeFlags())) all.emplace_back(entry.first);
+  return all;
+}
+
 std::optional<std::string> ShapeFlags::first_given() const {
-  const std::vector<std::pair<const char*, bool>> all = {
-      {"--backbone", backbone.has_value()}, {"--layers", layers.has_value()},
-      {"--width", width.has_value()},       {"--heads", heads.has_value()},
-      {"--kv-heads", kv_heads.has_value()}, {"--ffn", ffn.has_value()},
-      {"--vocab", vocab.has_value()},       {"--rope-theta", rope_theta.has_value()},
-      {"--norm-eps", norm_eps.has_value()}, {"--init-std", init_std.has_value()}};
-  for (const auto& [name, is_given] : all) {
+  for (const auto& [name, is_given] : presence(*this)) {
     if (is_given) return name;
   }
   return std::nullopt;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "cli/flags.h"
 #include "model/config.h"
@@ -23,6 +24,7 @@ struct ShapeFlags {
   std::optional<double> init_std;
 
   void declare(Flags& flags);
+  static std::vector<std::string> names();
   // The name of the first flag that was given, if any: they do not apply to a stored model.
   std::optional<std::string> first_given() const;
   ModelConfig apply(const ModelConfig& preset) const;

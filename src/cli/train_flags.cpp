@@ -93,6 +93,9 @@ void TrainFlags::declare(Flags& flags) {
   shape.declare(flags);
   runtime.declare(flags);
   flags.add("--json", json, "Print the result as JSON");
+  flags.alternatives({"--steps"}, {"--tokens"});
+  flags.alternatives({"--from"}, {"--preset"});
+  flags.alternatives({"--from"}, ShapeFlags::names());
 }
 
 RunPlan TrainFlags::plan(const Dataset& dataset, const std::optional<Variant>& variant) const {

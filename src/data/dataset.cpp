@@ -78,4 +78,20 @@ Dataset Dataset::open(const Path& path) {
   return std::filesystem::exists(path / Manifest::kFileName, unreadable) ? open_prepared(path) : open_shards(path);
 }
 
+EvaluationData EvaluationData::open(const Path& path) {
+  std::error_code unreadable;  // reported by whichever reader comes next
+  if (!std::filesystem::is_directory(path, unreadable)) return {.tokens = TokenSequence({path}), .tokenizer = {}};
+  if (!std::filesystem::exists(path / Manifest::kFileName, unreadable) && find_shards(path, "train").empty()) {
+    const std::vector<Path> held_out = find_shards(path, "val");
+    require(!held_out.empty(), path, " holds no held-out tokens (", Manifest::kFileName,
+            ", *_val_*.bin or val.bin); 'depthroute prepare' turns text into token files");
+    return {.tokens = TokenSequence(held_out), .tokenizer = Tokenizer::load_if_present(path)};
+  }
+  const Dataset dataset = Dataset::open(path);
+  if (!dataset.held_out) {
+    fail(path, " has no held-out split; to evaluate on its training tokens, name one of its token files");
+  }
+  return {.tokens = *dataset.held_out, .tokenizer = dataset.tokenizer};
+}
+
 }  // namespace depthroute

@@ -18,4 +18,12 @@ struct Dataset {
   static Dataset open(const Path& path);
 };
 
+// A folder's held-out split, which needs no training tokens beside it, or all of one token file.
+struct EvaluationData {
+  TokenSequence tokens;
+  std::optional<Tokenizer> tokenizer;
+
+  static EvaluationData open(const Path& path);
+};
+
 }  // namespace depthroute

@@ -1,6 +1,8 @@
 #include "model/options.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <stdexcept>
 
 #include "base/error.h"
@@ -28,7 +30,11 @@ std::string canonical(const OptionSpec& spec, std::string_view value) {
       if (const auto number = parse_integer(value)) return std::to_string(*number);
       fail("option '", spec.name, "' must be a whole number, not '", value, "'");
     case OptionKind::real:
-      if (const auto number = parse_real(value)) return format_shortest(*number == 0 ? 0.0 : *number);
+      if (const auto number = parse_real(value)) {
+        require(std::abs(*number) <= std::numeric_limits<float>::max(), "option '", spec.name,
+                "' must fit in float32 (up to 3.4e38), not '", value, "'");
+        return format_shortest(*number == 0 ? 0.0 : *number);
+      }
       fail("option '", spec.name, "' must be a finite number, not '", value, "'");
     case OptionKind::text:
       break;

@@ -25,6 +25,8 @@ struct PathwayDefinition {
   std::string summary;
   std::vector<OptionSpec> options = {};
   std::vector<PathwayAlias> aliases = {};
+  // For users who add the pathway to a trained model: the options that leave its outputs as they were.
+  std::string unchanged_start = {};
   std::unique_ptr<StreamPathway> (*make_stream)(const Options&, const ModelConfig&) = nullptr;
   std::unique_ptr<AttentionPathway> (*make_attention)(const Options&, const ModelConfig&) = nullptr;
 };

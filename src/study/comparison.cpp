@@ -25,8 +25,28 @@ void require_all_trainable(const Comparison& comparison) {
   for (const Contender& contender : comparison.contenders) {
     const RunPlan plan = plan_run(comparison, contender, comparison.plan.settings.seed);
     require_trainable(plan);
-    if (plan.from) starting_model(plan);
+    try {
+      if (plan.from) starting_model(plan);
+    } catch (const Error& error) {
+      if (!contender.variant.is_baseline()) throw;
+      fail("compare always includes the baseline, which cannot start from this model: ", error.what());
+    }
   }
+}
+
+// A seed decides only the starting weights and the order of the rows.
+void require_distinct_seeds(const Comparison& comparison) {
+  require(comparison.seeds == 1 || !comparison.plan.from || comparison.plan.settings.shuffle,
+          "with --from and --no-shuffle every seed gives the same run, so ", comparison.seeds,
+          " seeds would measure no noise; use --seeds 1, or shuffle");
+}
+
+void check_resumed_study(const Json& stored, const Json& description, const Path& folder) {
+  require_same_work(stored, description, folder);
+  const std::string changes = runtime_changes(stored, description);
+  if (changes.empty()) return;
+  warn(concat(folder, " last ran under other runtime settings: ", changes,
+              ". Losses still compare, but speed and memory only between runs with the same settings"));
 }
 
 // What all runs of the study have in common.
@@ -51,6 +71,7 @@ SeedResult run_one(const RunPlan& plan, const Dataset& data, const Path& folder,
     const std::optional<double> loss = summary.metrics.held_out_loss;
     if (!loss) fail(folder, " ended without a validation; remove it to train it again");
     result.measures = {*loss, summary.metrics.tokens_per_second, summary.peak_memory_bytes};
+    result.runtime = summary.runtime;
   } catch (const Diverged& diverged) {
     warn(diverged.what());
     write_json_file(record, {{"step", diverged.step()}});
@@ -62,9 +83,10 @@ SeedResult run_one(const RunPlan& plan, const Dataset& data, const Path& folder,
 }  // namespace
 
 StudyResults run_comparison(const Comparison& comparison, const Dataset& data, const Path& folder) {
+  require_distinct_seeds(comparison);
   WorkFolder work(folder, "study");
   const Json description = describe_study(comparison, data);
-  if (const std::optional<Json>& stored = work.stored_manifest()) require_same_work(*stored, description, folder);
+  if (const std::optional<Json>& stored = work.stored_manifest()) check_resumed_study(*stored, description, folder);
   require_all_trainable(comparison);
   work.write_manifest(description);
 

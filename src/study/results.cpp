@@ -8,6 +8,10 @@
 
 namespace depthroute {
 
+bool share_runtime(const SeedResult& one, const SeedResult& other) {
+  return one.runtime.has_value() && one.runtime == other.runtime;
+}
+
 std::optional<RunMeasures> combine_runs(const VariantResult& variant) {
   std::vector<double> losses;
   std::vector<double> speeds;
@@ -36,10 +40,13 @@ std::optional<PairedComparison> compare_pairs(const VariantResult& variant, cons
     const std::optional<RunMeasures>& theirs = baseline.runs.at(index).measures;
     if (!ours || !theirs) continue;
     differences.push_back(ours->held_out_loss - theirs->held_out_loss);
+    if (!share_runtime(variant.runs[index], baseline.runs[index])) continue;
     ratios.push_back(ours->tokens_per_second / theirs->tokens_per_second);
   }
   if (differences.empty()) return std::nullopt;
-  return PairedComparison{std::ssize(differences), estimate_mean(differences), median(ratios)};
+  PairedComparison paired{std::ssize(differences), estimate_mean(differences), std::nullopt};
+  if (!ratios.empty()) paired.relative_speed = median(ratios);
+  return paired;
 }
 
 std::optional<Path> best_run(const StudyResults& results) {

@@ -21,7 +21,12 @@ struct SeedResult {
   Path folder;
   std::optional<RunMeasures> measures;  // absent if the run diverged
   int64_t diverged_at = 0;
+  // The settings that it was timed under; absent if they changed midway.
+  std::optional<std::string> runtime = std::string();
 };
+
+// Whether the speed and memory of two runs compare.
+bool share_runtime(const SeedResult& one, const SeedResult& other);
 
 struct VariantResult {
   std::string name;
@@ -41,8 +46,8 @@ std::optional<RunMeasures> combine_runs(const VariantResult& variant);
 
 struct PairedComparison {
   int64_t pairs = 0;
-  Estimate difference;        // held-out loss minus the baseline's
-  double relative_speed = 0;  // the median over the pairs
+  Estimate difference;                   // held-out loss minus the baseline's
+  std::optional<double> relative_speed;  // the median over the pairs that share a runtime
 
   // "better", "worse", "within noise", or "one seed" if there is no interval to tell by.
   std::string verdict() const;

@@ -26,7 +26,7 @@ Json to_json(const std::optional<PairedComparison>& paired) {
           {"difference", paired ? Json(paired->difference.mean) : Json()},
           {"interval", interval},
           {"verdict", paired ? Json(paired->verdict()) : Json()},
-          {"relative_speed", paired ? Json(paired->relative_speed) : Json()}};
+          {"relative_speed", paired && paired->relative_speed ? Json(*paired->relative_speed) : Json()}};
 }
 
 Json to_json(const SeedResult& run) {
@@ -54,9 +54,29 @@ std::vector<std::string> table_row(const VariantResult& variant, const StudyResu
           difference,
           paired ? paired->verdict() : "-",
           format_count(std::llround(measures->tokens_per_second)),
-          paired ? format_fixed(paired->relative_speed, 2) + "x" : "-",
+          paired && paired->relative_speed ? format_fixed(*paired->relative_speed, 2) + "x" : "-",
           format_bytes(measures->peak_memory_bytes),
           format_count(variant.parameters)};
+}
+
+std::string format_runtime_notes(const StudyResults& results) {
+  const VariantResult& baseline = results.variants.front();
+  std::string notes;
+  for (const VariantResult& variant : results.variants) {
+    if (&variant == &baseline) continue;
+    std::vector<std::string> seeds;
+    for (size_t index = 0; index < variant.runs.size(); ++index) {
+      const SeedResult& ours = variant.runs[index];
+      const SeedResult& theirs = baseline.runs.at(index);
+      if (ours.measures && theirs.measures && !share_runtime(ours, theirs)) seeds.push_back(std::to_string(ours.seed));
+    }
+    if (seeds.empty()) continue;
+    notes += concat(variant.name, " and the baseline ran under different runtime settings with seed ",
+                    join(seeds, ", "), " (see their run.json).\n");
+  }
+  if (notes.empty()) return notes;
+  return notes +
+         "Such pairs give no speed ratio, and their tokens/s and peak memory do not compare; their losses do.\n";
 }
 
 std::string format_notes(const StudyResults& results) {
@@ -73,6 +93,7 @@ std::string format_notes(const StudyResults& results) {
                       "; the table leaves that run out.\n");
     }
   }
+  notes += format_runtime_notes(results);
   if (const std::optional<Path> best = best_run(results)) notes += concat("Best run: ", *best, "\n");
   return notes;
 }

@@ -1,6 +1,7 @@
 #include "train/manifest.h"
 
 #include <algorithm>
+#include <array>
 #include <iomanip>
 #include <map>
 
@@ -65,6 +66,7 @@ Json describe_runtime(const RunPlan& plan) {
   return {{"device", plan.placement.device.str()},
           {"threads", ops::threads()},
           {"kernels", ops::kernels() == ops::Kernels::fused ? "fused" : "plain"},
+          {"instruction_set", ops::instruction_set()},
           {"micro_batch", plan.settings.micro_batch},
           {"recompute", plan.settings.recompute},
           {"eval_every", plan.settings.eval_every},
@@ -96,6 +98,26 @@ std::string format_value(const Json& value) {
   return value.is_string() ? value.get<std::string>() : to_json_line(value);
 }
 
+// The runtime's keys that change a step's speed or memory, and how the user sets each.
+struct RuntimeSetting {
+  const char* key;
+  const char* label;
+};
+
+constexpr std::array<RuntimeSetting, 6> kTimedSettings{{
+    {"device", "--device"},
+    {"threads", "--threads"},
+    {"kernels", "--kernels"},
+    {"instruction_set", "the instruction set"},
+    {"micro_batch", "--micro-batch"},
+    {"recompute", "--recompute"},
+}};
+
+std::string runtime_value(const Json& description, const char* key) {
+  const bool is_present = description.contains("runtime") && description.at("runtime").contains(key);
+  return is_present ? format_value(description.at("runtime").at(key)) : "none";
+}
+
 }  // namespace
 
 Json describe_run(const RunPlan& plan, const Dataset& data) {
@@ -124,6 +146,25 @@ void require_same_work(const Json& stored, const Json& wanted, const Path& folde
   }
   require(differences.empty(), "--out ", folder, " was begun with other settings or data: ", join(differences, "; "),
           ". Restore them, or name a new folder");
+}
+
+std::string runtime_changes(const Json& stored, const Json& wanted) {
+  std::vector<std::string> changes;
+  for (const RuntimeSetting& setting : kTimedSettings) {
+    const std::string before = runtime_value(stored, setting.key);
+    const std::string now = runtime_value(wanted, setting.key);
+    if (before != now) changes.push_back(concat(setting.label, " was ", before, ", now ", now));
+  }
+  return join(changes, "; ");
+}
+
+void mark_runtime_mixed(Json& description) { description["runtime"]["mixed"] = true; }
+
+std::optional<std::string> runtime_signature(const Json& description) {
+  if (runtime_value(description, "mixed") == "true") return std::nullopt;
+  std::string signature;
+  for (const RuntimeSetting& setting : kTimedSettings) signature += runtime_value(description, setting.key) + " ";
+  return signature;
 }
 
 }  // namespace depthroute

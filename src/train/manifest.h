@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "base/files.h"
 #include "base/json.h"
 #include "data/dataset.h"
@@ -12,5 +15,13 @@ Json describe_run(const RunPlan& plan, const Dataset& data);
 
 // Fails, listing the differences, unless two descriptions agree in all that changes the result by more than rounding.
 void require_same_work(const Json& stored, const Json& wanted, const Path& folder);
+
+// The settings that change speed and memory, such as "--threads was 1, now 2". Empty if two descriptions agree in them.
+std::string runtime_changes(const Json& stored, const Json& wanted);
+
+// Records that a run's steps were timed under more than one runtime.
+void mark_runtime_mixed(Json& description);
+// Equal for runs whose speed and memory compare. Nothing for a run that is marked as mixed.
+std::optional<std::string> runtime_signature(const Json& description);
 
 }  // namespace depthroute

@@ -12,7 +12,7 @@ namespace depthroute {
 namespace {
 
 std::optional<Tokenizer> choose_tokenizer(const RunPlan& plan, const Dataset& data) {
-  std::optional<Tokenizer> own = plan.from ? Tokenizer::load_if_present(*plan.from) : std::nullopt;
+  std::optional<Tokenizer> own = plan.from ? try_tokenizer(*plan.from) : std::nullopt;
   if (!data.tokenizer) return own;
   if (plan.from && own) {
     require(own->fingerprint() == data.tokenizer->fingerprint(), data.train.name(),

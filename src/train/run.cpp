@@ -116,7 +116,14 @@ void continue_stored_run(RunPlan& plan, const Dataset& data, Json stored, const 
   }
 }
 
-RunSummary summarize(const RunPlan& plan, const Path& folder) {
+// The steps that are kept were timed under the stored runtime.
+void note_runtime_change(const Json& stored, Json& description, const Path& folder) {
+  const std::string changes = runtime_changes(stored, description);
+  if (!changes.empty()) warn(concat("the speed and memory of ", folder, " will mix two runtimes: ", changes));
+  if (!changes.empty() || !runtime_signature(stored)) mark_runtime_mixed(description);
+}
+
+RunSummary summarize(const RunPlan& plan, const Json& description, const Path& folder) {
   const std::optional<Checkpoint> last = latest_checkpoint(folder);
   if (!last) fail(folder, " has lost its checkpoints");
   return {.folder = folder,
@@ -124,7 +131,8 @@ RunSummary summarize(const RunPlan& plan, const Path& folder) {
           .tokens = last->step * plan.settings.tokens_per_step(),
           .parameters = count_parameters(plan.model),
           .peak_memory_bytes = last->peak_memory_bytes(),
-          .metrics = summarize_metrics(folder / kMetricsFile, last->step)};
+          .metrics = summarize_metrics(folder / kMetricsFile, last->step),
+          .runtime = runtime_signature(description)};
 }
 
 }  // namespace
@@ -132,24 +140,27 @@ RunSummary summarize(const RunPlan& plan, const Path& folder) {
 RunSummary run_training(RunPlan plan, const Dataset& data, const Path& folder, const std::string& label) {
   require_trainable(plan);
   WorkFolder work(folder, "run");
-  if (const std::optional<Json>& stored = work.stored_manifest()) {
+  const std::optional<Json>& stored = work.stored_manifest();
+  if (stored) {
     continue_stored_run(plan, data, *stored, folder);
     tidy_checkpoints(folder);
   }
   const std::optional<Checkpoint> latest = latest_checkpoint(folder);
-  if (latest && latest->step >= plan.settings.schedule.steps) {
+  if (stored && latest && latest->step >= plan.settings.schedule.steps) {
     notify(concat(folder, " is already finished, at step ", latest->step));
-    return summarize(plan, folder);
+    return summarize(plan, *stored, folder);
   }
   if (latest) notify(concat("resuming ", folder, " after step ", latest->step));
+  Json description = describe_run(plan, data);
+  if (stored && latest) note_runtime_change(*stored, description, folder);
 
   // An earlier run in this process must not count towards this one's peak.
   ops::release_free_buffers();
   reset_peak_memory();
   Trainer trainer = latest ? latest->restore(plan) : Trainer(starting_model(plan), plan.settings);
-  work.write_manifest(describe_run(plan, data));
+  work.write_manifest(description);
   TrainingLoop(plan, data, folder, trainer, latest ? latest->peak_memory_bytes() : 0).run(label);
-  return summarize(plan, folder);
+  return summarize(plan, description, folder);
 }
 
 Json to_json(const RunSummary& summary) {

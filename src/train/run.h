@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/files.h"
@@ -18,6 +19,7 @@ struct RunSummary {
   int64_t parameters = 0;
   int64_t peak_memory_bytes = 0;
   MetricsSummary metrics;
+  std::optional<std::string> runtime;  // its runtime_signature
 };
 
 // Trains a plan that has been fitted to the data, in `folder`: from the start, from where it stopped, or not at all if

@@ -97,3 +97,34 @@ def test_bad_input_is_refused_before_any_training(refused, data, command, tmp_pa
     assert "source" in refused(*words, "resformer:source=5")
     assert "no held-out split" in refused(*words, "--data", data / "text_train_0.bin")
     assert not (tmp_path / "study").exists()
+
+
+@pytest.mark.parametrize("change", [["--threads", 2], ["--kernels", "plain"], ["--micro-batch", 2], ["--recompute"]])
+def test_another_runtime_gives_no_speed_ratio(depthroute, command, study, tmp_path, change):
+    copy = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    result = depthroute(*command, "--out", copy, "--variants", "delta", "svformer", "--seeds", 1, *change)
+    _, delta, svformer = results(copy)["variants"]
+    assert f"{change[0]} was" in result.stderr
+    assert delta["relative_speed"] > 0
+    assert (svformer["relative_speed"], svformer["pairs"]) == (None, 1)
+    assert "svformer and the baseline ran under different runtime settings with seed 0" in result.stdout
+
+
+def test_seeds_that_cannot_differ_are_refused(depthroute, refused, data, study, tmp_path):
+    words = ["compare", "--data", data, "--from", study / "baseline" / "seed-0", "--out", tmp_path / "study"]
+    words += ["--variants", "delta", "--steps", 1, "--batch", 1, "--no-shuffle"]
+    assert "every seed gives the same run" in refused(*words, "--seeds", 2)
+    assert not (tmp_path / "study").exists()
+    assert "one seed" in depthroute(*words, "--seeds", 1).stdout
+
+
+def test_from_a_model_that_the_baseline_cannot_use(depthroute, refused, data, tmp_path):
+    depthroute("train", "--data", data, *SMALL, "--steps", 1, "--variant", "svformer", "--out", tmp_path / "run")
+    words = ["compare", "--data", data, "--from", tmp_path / "run", "--out", tmp_path / "study", "--steps", 1]
+    error = refused(*words, "--variants", "svformer")
+    assert "always includes the baseline" in error
+    assert "v_proj" in error
+
+
+def test_an_option_past_float32_is_refused(refused, command, tmp_path):
+    assert "float32" in refused(*command, "--out", tmp_path, "--variants", "resformer:first=1e39")

@@ -70,3 +70,8 @@ def test_a_run_is_evaluated_at_its_training_length(depthroute: Run, model: Path,
     data, run = model / "tokens.bin", tmp_path / "run"
     depthroute("train", "--from", model, "--data", data, "--out", run, "--steps", 1, "--batch", 1, "--length", 9)
     assert json.loads(depthroute("eval", run, "--data", data, "--json").stdout)["length"] == 9
+
+
+def test_a_folder_needs_no_training_tokens(depthroute: Run, model: Path, tmp_path: Path) -> None:
+    data = write_tokens(tmp_path / "data" / "a_val_1.bin", [30, 33, 34] * 7).parent
+    assert json.loads(depthroute("eval", model, "--data", data, "--json").stdout)["tokens"] == 20

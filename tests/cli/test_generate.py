@@ -60,3 +60,15 @@ def test_warns_past_the_models_positions(depthroute: Run, model: Path) -> None:
 )
 def test_refuses_bad_flags(refused: Refuse, model: Path, flags: list[str], message: str) -> None:
     assert message in refused("generate", model, *flags)
+
+
+def test_the_default_length_fits_the_models_positions(depthroute: Run, model: Path) -> None:
+    result = depthroute("generate", model, "--prompt", "x" * 1020, "--json")
+    assert "positions" not in result.stderr
+    assert len(json.loads(result.stdout)["tokens"]) <= 5
+
+
+@pytest.mark.parametrize("prompt", ["--x=", "--seed="])
+def test_a_prompt_may_look_like_a_flag(depthroute: Run, model: Path, prompt: str) -> None:
+    words = ["generate", model, "--max-tokens", 4]
+    assert depthroute(*words, "--prompt", prompt).stdout == depthroute(*words, f"--prompt={prompt}").stdout

@@ -174,3 +174,38 @@ def test_bad_input_gets_one_error_and_leaves_nothing(
     write(tmp_path / name, content)
     assert message in refused("prepare", name, *flags, "--out", "new/data", cwd=tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def count_documents(depthroute: Run, out: Path, *words: object) -> tuple[int, str]:
+    result = depthroute("prepare", *words, "--out", out, "--vocab", 260, "--held-out", 0, "--json")
+    return json.loads(result.stdout)["train"]["documents"], result.stderr
+
+
+def test_patterns_do_not_see_the_folders_above_the_input(depthroute: Run, tmp_path: Path) -> None:
+    corpus = tmp_path / "docs" / "corpus"
+    for index, name in enumerate(["a.txt", "b.txt", "docs/c.txt"]):
+        write(corpus / name, DOCUMENTS[index])
+    assert count_documents(depthroute, tmp_path / "one", corpus, "--include", "docs/**/*.txt")[0] == 1
+    assert count_documents(depthroute, tmp_path / "two", corpus, "--exclude", "docs/*")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("dump.txt", b"word " * 40_000 + b"\0"),
+        ("locale.json", '{"text":{"en":"Hello"}}'),
+        ("menu.json", '[{"text": "Open"}, {"separator": true}]'),
+        ("log.jsonl", '{"level": 3}'),
+        ("cut.txt.gz", gzip.compress(DOCUMENTS[1].encode())[:-20]),
+    ],
+    ids=["late-zero", "object", "later-record", "other-rows", "truncated"],
+)
+def test_a_stray_file_is_skipped_unless_named(
+    depthroute: Run, refused: Refuse, tmp_path: Path, name: str, content: str | bytes
+) -> None:
+    corpus = write(tmp_path / "corpus" / "a.txt", DOCUMENTS[0]).parent
+    stray = write(corpus / name, content)
+    documents, notices = count_documents(depthroute, tmp_path / "data", corpus)
+    assert documents == 1
+    assert any(name in line and ": skipped" in line for line in notices.splitlines())
+    assert name in refused("prepare", stray, "--out", tmp_path / "named")

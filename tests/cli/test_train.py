@@ -200,3 +200,49 @@ def test_divergence_names_the_step_and_spares_the_checkpoints(refused, command, 
     error = refused(*command, "--out", tmp_path, "--lr", 1e6, "--save-every", 1)
     step = int(error.split("diverged at step ")[1].split(":")[0])
     assert max(path.name for path in (tmp_path / "checkpoints").iterdir()) == f"step-{step - 1:06}"
+
+
+def stored(run):
+    return json.loads((run / "run.json").read_text())
+
+
+def test_a_run_remembers_that_its_runtime_changed(depthroute, command, copy):
+    assert "mixed" not in stored(copy)["runtime"]
+    assert "--recompute was false" in depthroute(*command, "--out", copy, "--steps", STEPS + 1, "--recompute").stderr
+    depthroute(*command, "--out", copy, "--steps", STEPS + 2, "--recompute")
+    assert stored(copy)["runtime"]["mixed"]
+
+
+def test_from_goes_on_without_an_unsupported_tokenizer(depthroute, finished, tmp_path):
+    model = shutil.copytree(finished / "model", tmp_path / "model")
+    tokenizer = json.loads((model / "tokenizer.json").read_text(encoding="utf-8"))
+    tokenizer["model"]["type"] = "Unigram"
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer))
+    tokens = write_tokens(tmp_path / "t.bin", list(range(200)))
+    result = depthroute("train", "--from", model, "--data", tokens, *STEP, "--steps", 1, "--out", tmp_path / "run")
+    assert "without the model's tokenizer" in result.stderr
+
+
+def test_flags_win_over_the_files_alternatives(depthroute, data, finished, tmp_path):
+    def train(name, text, *flags):
+        config = tmp_path / f"{name}.toml"
+        config.write_text(text)
+        depthroute("train", "--data", data, *STEP, "--config", config, "--out", tmp_path / name, *flags)
+        return stored(tmp_path / name)
+
+    tuned = train("tuned", "tokens = 1000\npreset = 'small'\nlayers = 5", "--steps", 1, "--from", finished)
+    assert (tuned["settings"]["steps"], tuned["backbone"]["num_hidden_layers"]) == (1, 2)
+    fresh = train("fresh", f"steps = 9\nfrom = '{tmp_path / 'tuned'}'", "--tokens", 256, "--layers", 1)
+    assert (fresh["settings"]["steps"], fresh["backbone"]["num_hidden_layers"]) == (2, 1)
+    assert "from" not in fresh
+
+
+def test_new_pathway_tensors_come_with_a_way_to_start_unchanged(depthroute, data, tmp_path):
+    words = ["train", "--data", data, *STEP, "--steps", 1, "--dtype", "float32", "--json"]
+    before = json.loads(depthroute(*words, *SHAPE, "--out", tmp_path / "base").stdout)
+    variant = "delta-block:gate=true+resformer:learn=true,first=0,own=1"
+    result = depthroute(*words, "--from", tmp_path / "base", "--variant", variant, "--lr", 0, "--out", tmp_path / "run")
+    assert "can change its outputs" in result.stderr
+    assert "with gate=true" in result.stderr
+    assert "with first=0,own=1" in result.stderr
+    assert json.loads(result.stdout)["held_out_loss"] == pytest.approx(before["held_out_loss"], abs=1e-5)

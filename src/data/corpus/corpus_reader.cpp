@@ -74,7 +74,8 @@ void read_text(TextReader& text, DocumentSink& sink, Tally& tally) {
 
 bool is_record_with(const std::string& row, const std::string& field) {
   try {
-    return parse_json(row, {}).contains(field);
+    const Json record = parse_json(row, {});
+    return record.contains(field) && (record.at(field).is_string() || record.at(field).is_null());
   } catch (const InvalidJson&) {
     return false;
   }
@@ -104,7 +105,7 @@ void read_records(Rows rows, const FileKind& kind, const std::string& field, Doc
   std::string row;
   bool more = rows.next(row);
   if (more && kind.may_be_settings && !is_record_with(row, field)) {
-    return tally.add(concat("skipped as JSON whose first record has no field '", field, "' (see --text-field)"),
+    return tally.add(concat("skipped as JSON whose first record has no text field '", field, "' (see --text-field)"),
                      rows.origin());
   }
   for (; more; more = rows.next(row)) {
@@ -138,12 +139,36 @@ void read_documents(const CorpusFile& file, TextReader& text, const std::string&
   if (text.guessed_bytes() > 0) tally.add("not UTF-8, so read as Windows-1252", text.name());
 }
 
+class NullSink final : public DocumentSink {
+ public:
+  void append(std::string_view /*text*/) override {}
+  void end_document() override {}
+};
+
+// A sink cannot take text back, so a file that may be skipped is first read through without one.
+bool passes_trial(const CorpusFile& file, const std::string& field, Tally& tally) {
+  try {
+    TextReader text(decompressed(open_bytes(file.path)));
+    NullSink nowhere;
+    Tally unreported;
+    read_documents(file, text, field, nowhere, unreported);
+    return true;
+  } catch (const Error& error) {
+    tally.add("skipped whole as unreadable", error.what());
+    return false;
+  }
+}
+
 }  // namespace
 
 void read_corpus(const std::vector<CorpusFile>& files, const std::string& text_field, DocumentSink& sink,
                  Tally& tally) {
   Meter meter(files);
   for (const CorpusFile& file : files) {
+    if (!file.named && !passes_trial(file, text_field, tally)) {
+      meter.add(static_cast<size_t>(file.bytes));
+      continue;
+    }
     TextReader text(decompressed(std::make_unique<MeteredFile>(file.path, meter)));
     read_documents(file, text, text_field, sink, tally);
   }

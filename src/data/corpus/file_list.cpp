@@ -26,10 +26,10 @@ class Walker {
   void add_input(const Path& path) {
     struct stat status{};
     if (path != "-" && stat(path.c_str(), &status) != 0) fail_to("read", path);
-    if (any_matches(exclude_, path)) {
+    if (any_matches(exclude_, path.filename())) {
       tally_->add("skipped by --exclude", path);
     } else if (S_ISDIR(status.st_mode)) {
-      add_folder(path, status, include_.empty());
+      add_folder(path, Path(), status, include_.empty());
     } else if (is_new(path, status)) {
       files_.push_back({.path = path, .bytes = S_ISREG(status.st_mode) ? status.st_size : 0, .named = true});
     }
@@ -44,14 +44,16 @@ class Walker {
     return false;
   }
 
-  void add_folder(const Path& folder, const struct stat& status, bool included) {
+  // Patterns see only `relative`, the path below the input, so that where a corpus lies cannot matter.
+  void add_folder(const Path& folder, const Path& relative, const struct stat& status, bool included) {
     if (!is_new(folder, status)) return;
     for (const Path& entry : list_folder(folder)) {
-      if (!any_matches(exclude_, entry)) add_entry(entry, included || any_matches(include_, entry));
+      const Path below = relative / entry.filename();
+      if (!any_matches(exclude_, below)) add_entry(entry, below, included || any_matches(include_, below));
     }
   }
 
-  void add_entry(const Path& path, bool included) {
+  void add_entry(const Path& path, const Path& relative, bool included) {
     struct stat status{};
     const bool exists = stat(path.c_str(), &status) == 0;
     if (!exists && errno != ENOENT && errno != ELOOP) fail_to("read", path);
@@ -59,7 +61,7 @@ class Walker {
     if (path.filename().native().starts_with('.')) {
       tally_->add("skipped as hidden", path);
     } else if (S_ISDIR(status.st_mode)) {
-      add_folder(path, status, included);
+      add_folder(path, relative, status, included);
     } else if (!S_ISREG(status.st_mode)) {
       tally_->add(exists ? "skipped as not a regular file" : "skipped as a broken link", path);
     } else if (is_new(path, status)) {

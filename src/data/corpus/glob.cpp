@@ -10,7 +10,7 @@ namespace depthroute {
 Glob::Glob(const std::string& pattern) : parts_(split(pattern, '/')) {
   std::erase_if(parts_, [](const std::string& part) { return part.empty() || part == "."; });
   require(!parts_.empty(), "the pattern '", pattern, "' names nothing");
-  // A folder's match covers what is in it, and `a/**` must not match just because the whole corpus lies under an `a`.
+  // A folder's match covers what is in it, so one more name is enough.
   if (parts_.back() == "**") parts_.back() = "*";
 }
 

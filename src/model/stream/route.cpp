@@ -38,6 +38,9 @@ struct RouteSettings {
     block_size = 2 * ((config.layers - 1) / blocks + 1);
   }
 
+  // The outputs add up to the stream, so the readout can rebuild it from what it reads anyway.
+  bool sources_are_stream() const { return sources == Sources::outputs && !replace; }
+
   // With read=replace, the final norm has a readout too.
   int64_t readouts() const { return sublayers + (replace ? 1 : 0); }
 
@@ -62,12 +65,13 @@ class RoutePass final : public StreamPass {
       : settings_(settings),
         weights_(&weights),
         dtype_(dtype),
-        readouts_(ops::begin_readouts(queries(), dtype)),
+        readouts_(ops::begin_readouts({queries(), dtype, settings.sources_are_stream()})),
         stream_(embedding),
         previous_source_(embedding) {}
 
   at::Tensor next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
-    if (done == settings_.readouts()) return ops::add_norm(stream_, output, norm).normed;
+    if (done == settings_.readouts()) return final_norm(output, norm);
+    const bool has_stream = !settings_.replace && (done == 0 || !settings_.sources_are_stream());
     // Where the sources are made of states, the stream advances here. Elsewhere the readout does that on its way.
     const bool reads_states = settings_.sources == Sources::states || settings_.sources == Sources::published_blocks;
     const bool advances_here = done > 0 && (settings_.replace ? reads_states : settings_.sources == Sources::states);
@@ -75,18 +79,24 @@ class RoutePass final : public StreamPass {
     if (advances_here) stream_ = ops::weighted_sum({stream_, output}, {}, at::kFloat);
 
     const ops::StreamStep step = readouts_->next({
-        .stream = settings_.replace ? at::Tensor() : stream_,
-        .update = settings_.replace || advances_here ? at::Tensor() : output,
+        .stream = has_stream ? stream_ : at::Tensor(),
+        .update = has_stream && !advances_here ? output : at::Tensor(),
         .source = new_source(done, output, last_state),
         .null = settings_.null ? weight(done, "null_source") : at::Tensor(),
         .gate = settings_.gate ? weight(done, "res_alpha") : at::Tensor(),
         .norm = norm,
     });
-    if (!settings_.replace) stream_ = step.stream;
+    if (has_stream) stream_ = step.stream;
     return step.normed;
   }
 
  private:
+  at::Tensor final_norm(const at::Tensor& output, const ops::Norm& norm) {
+    if (!settings_.sources_are_stream()) return ops::add_norm(stream_, output, norm).normed;
+    // One more readout, shut by its gate, leaves the sum alone.
+    return readouts_->next({{}, {}, lasting(output, settings_.readouts()), {}, norm.gain.new_zeros({}), norm}).normed;
+  }
+
   const at::Tensor& weight(int64_t readout, std::string_view suffix) const {
     return (*weights_)[settings_.tensor(readout, suffix)];
   }
@@ -98,11 +108,12 @@ class RoutePass final : public StreamPass {
       projections.push_back(weight(readout, "res_proj.weight"));
       gains.push_back(weight(readout, "res_norm.weight"));
     }
-    return at::cat(projections).mul(at::stack(gains));
+    const at::Tensor queries = at::cat(projections).mul(at::stack(gains));
+    return settings_.sources_are_stream() ? at::cat({queries, queries.new_zeros({1, settings_.width})}) : queries;
   }
 
   ops::Source lasting(const at::Tensor& values, int64_t first_reader) const {
-    return {values.to(dtype_), first_reader, settings_.readouts()};
+    return {values.to(dtype_), first_reader, settings_.readouts() + (settings_.sources_are_stream() ? 1 : 0)};
   }
 
   ops::Source new_source(int64_t done, const at::Tensor& output, const at::Tensor& last_state) {
@@ -202,6 +213,7 @@ PathwayDefinition route_pathway() {
               {"attnres", "sources=blocks,read=replace", "Block Attention Residuals"},
               {"attnres-full", "sources=outputs,read=replace", "Full Attention Residuals"},
           },
+      .unchanged_start = "delta starts unchanged, and so does delta-block with gate=true",
       .make_stream = construct<StreamPathway, Route>,
   };
 }
