@@ -4,7 +4,7 @@ file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/ops/*_kernel.cpp)
 function(add_kernel_build isa)
   add_library(kernels_${isa} OBJECT ${kernel_sources})
   target_compile_definitions(kernels_${isa} PRIVATE DEPTHROUTE_ISA=${isa})
-  target_compile_options(kernels_${isa} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_compile_options(kernels_${isa} PRIVATE -O3 -fno-tree-vectorize -ffp-contract=fast -fno-math-errno ${ARGN})
   target_sources(depthroute_ops PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 

@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "base/error.h"
 #include "base/strings.h"
 #include "ops/cpu/launch.h"
@@ -54,6 +58,20 @@ Kernels active_kernels = Kernels::fused;
 }  // namespace
 
 Isa cpu::active_isa() { return active_build().isa; }
+
+bool cpu::has_matrix_tiles() {
+#if defined(__x86_64__)
+  static const bool present = [] {
+    constexpr unsigned kAmxBf16 = 1U << 22U;
+    unsigned registers[4] = {};
+    return __get_cpuid_count(7, 0, &registers[0], &registers[1], &registers[2], &registers[3]) != 0 &&
+           (registers[3] & kAmxBf16) != 0;
+  }();
+  return present && active_isa() == Isa::avx512_bf16;
+#else
+  return false;
+#endif
+}
 
 void set_kernels(Kernels kernels) { active_kernels = kernels; }
 Kernels kernels() { return active_kernels; }

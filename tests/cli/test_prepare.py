@@ -195,10 +195,9 @@ def test_patterns_do_not_see_the_folders_above_the_input(depthroute: Run, tmp_pa
         ("dump.txt", b"word " * 40_000 + b"\0"),
         ("locale.json", '{"text":{"en":"Hello"}}'),
         ("menu.json", '[{"text": "Open"}, {"separator": true}]'),
-        ("log.jsonl", '{"level": 3}'),
         ("cut.txt.gz", gzip.compress(DOCUMENTS[1].encode())[:-20]),
     ],
-    ids=["late-zero", "object", "later-record", "other-rows", "truncated"],
+    ids=["late-zero", "object", "later-record", "truncated"],
 )
 def test_a_stray_file_is_skipped_unless_named(
     depthroute: Run, refused: Refuse, tmp_path: Path, name: str, content: str | bytes
@@ -209,3 +208,9 @@ def test_a_stray_file_is_skipped_unless_named(
     assert documents == 1
     assert any(name in line and ": skipped" in line for line in notices.splitlines())
     assert name in refused("prepare", stray, "--out", tmp_path / "named")
+
+
+def test_a_bad_row_is_an_error_in_a_folder_too(refused: Refuse, tmp_path: Path) -> None:
+    corpus = write(tmp_path / "corpus" / "a.txt", DOCUMENTS[0]).parent
+    write(corpus / "shard.jsonl", '{"text": "fine"}\n{"text": \n')
+    assert "shard.jsonl:2" in refused("prepare", corpus, "--out", tmp_path / "data")

@@ -19,6 +19,7 @@ struct Chain {
   bool add = true;
   bool null = false;
   bool gate = false;
+  bool sum_sources = false;
   double query_size = 1;
 };
 
@@ -28,7 +29,12 @@ class Readout : public Twins {
   static constexpr size_t kPerLink = 5;
 
   Chain random_chain(int64_t readouts, int64_t tokens, int64_t width) {
-    Chain chain = {.shape = {1, tokens, width}, .links = {}, .add = between(0, 2) > 0, .null = coin(), .gate = coin()};
+    Chain chain = {.shape = {1, tokens, width},
+                   .links = {},
+                   .add = between(0, 2) > 0,
+                   .null = coin(),
+                   .gate = coin(),
+                   .sum_sources = coin()};
     for (int64_t index = 0; index < readouts; ++index) {
       Link link = {chain.add && coin() ? Link::Source::update : Link::Source::other, index, readouts};
       const int64_t oddity = index == 0 && !chain.add ? 0 : between(0, 9);
@@ -59,7 +65,7 @@ class Readout : public Twins {
 
   static Op run(const Chain& chain, size_t used_outputs = SIZE_MAX) {
     return [chain, used_outputs](const Tensors& x, at::ScalarType type) {
-      const std::unique_ptr<ops::Readouts> readouts = ops::begin_readouts(x[0], type);
+      const std::unique_ptr<ops::Readouts> readouts = ops::begin_readouts({x[0], type, chain.sum_sources});
       at::Tensor stream = x[1];
       Tensors outputs;
       for (size_t index = 0; index < chain.links.size(); ++index) {

@@ -151,7 +151,10 @@ bool passes_trial(const CorpusFile& file, const std::string& field, Tally& tally
     TextReader text(decompressed(open_bytes(file.path)));
     NullSink nowhere;
     Tally unreported;
-    read_documents(file, text, field, nowhere, unreported);
+    const FileKind kind = judge_file(file, text, field);
+    // Records are the user's data for certain, so a fault in them is an error, however the file was found.
+    const bool is_corpus = kind.layout != FileKind::Layout::text && !kind.may_be_settings;
+    if (!is_corpus) read_documents(file, text, field, nowhere, unreported);
     return true;
   } catch (const Error& error) {
     tally.add("skipped whole as unreadable", error.what());

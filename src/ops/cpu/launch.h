@@ -10,6 +10,8 @@ namespace depthroute::ops::cpu {
 enum class Isa : std::uint8_t { portable, avx2, avx512, avx512_bf16 };
 
 Isa active_isa();
+// Whether ATen's bf16 products run on Intel's AMX tiles here, which no vector kernel can match.
+bool has_matrix_tiles();
 
 enum class Type : std::uint8_t { f32, bf16 };
 

@@ -162,15 +162,50 @@ DEPTHROUTE_INLINE void prefetch(const T* elements, int64_t count) {
 
 // Calls body(offset, count) over `size` elements. Whole vectors get a loop of their own, free of masks.
 template <typename Body>
-[[gnu::flatten]] inline void for_vectors(int64_t size, const Body& body) {
+[[gnu::flatten]] DEPTHROUTE_INLINE void for_vectors(int64_t size, const Body& body) {
   int64_t offset = 0;
   for (; offset + kLanes <= size; offset += kLanes) body(offset, kLanes);
   if (offset < size) body(offset, size - offset);
 }
 
+// Likewise for two vectors at a time, which halves the conversions and stores of bf16.
+template <typename Body>
+[[gnu::flatten]] DEPTHROUTE_INLINE void for_vector_pairs(int64_t size, const Body& body) {
+  int64_t offset = 0;
+  for (; offset + 2 * kLanes <= size; offset += 2 * kLanes) body(offset, 2 * kLanes);
+  if (offset < size) body(offset, size - offset);
+}
+
+struct VecPair {
+  Vec low;
+  Vec high;
+
+  DEPTHROUTE_INLINE VecPair operator+(VecPair other) const { return {low + other.low, high + other.high}; }
+  DEPTHROUTE_INLINE VecPair operator-(VecPair other) const { return {low - other.low, high - other.high}; }
+  DEPTHROUTE_INLINE VecPair operator*(VecPair other) const { return {low * other.low, high * other.high}; }
+  DEPTHROUTE_INLINE VecPair operator*(float factor) const { return {low * factor, high * factor}; }
+};
+
+template <typename T>
+DEPTHROUTE_INLINE VecPair load_pair(const T* source, int64_t count) {
+  return {load(source, count), load(source + kLanes, count - kLanes)};
+}
+
+template <typename T>
+DEPTHROUTE_INLINE void store(T* target, VecPair pair, int64_t count) {
+#if defined(__AVX512BF16__)
+  if constexpr (std::is_same_v<T, Bf16>) {
+    using Pairs [[gnu::vector_size(64)]] = uint16_t;
+    return store_raw(target, as<Pairs>(_mm512_cvtne2ps_pbh(pair.high, pair.low)), count);
+  }
+#endif
+  store(target, pair.low, count);
+  store(target + kLanes, pair.high, count - kLanes);
+}
+
 template <typename To, typename From>
 DEPTHROUTE_INLINE void copy(To* target, const From* source, int64_t size) {
-  for_vectors(size, [=](int64_t i, int64_t count) { store(target + i, load(source + i, count), count); });
+  for_vector_pairs(size, [=](int64_t i, int64_t count) { store(target + i, load_pair(source + i, count), count); });
 }
 
 // Lane i of the result is lane pick(i) of a and b laid end to end.
@@ -206,6 +241,7 @@ DEPTHROUTE_INLINE Vec fold(Vec values, const Combine& combine) {
 DEPTHROUTE_INLINE float sum_lanes(Vec values) {
   return fold(values, [](Vec a, Vec b) { return a + b; })[0];
 }
+DEPTHROUTE_INLINE float sum_lanes(VecPair pair) { return sum_lanes(pair.low + pair.high); }
 DEPTHROUTE_INLINE float max_lanes(Vec values) {
   return fold(values, [](Vec a, Vec b) { return maximum(a, b); })[0];
 }
@@ -285,7 +321,7 @@ DEPTHROUTE_INLINE Vec logarithm(Vec x) {
 }
 
 DEPTHROUTE_INLINE float inverse_rms(float sum_of_squares, int64_t size, float eps) {
-  return 1 / __builtin_sqrtf(sum_of_squares / static_cast<float>(size) + eps);
+  return 1 / __builtin_sqrtf(sum_of_squares * (1 / static_cast<float>(size)) + eps);
 }
 
 }  // namespace DEPTHROUTE_ISA

@@ -20,16 +20,20 @@ struct RegisterTile {
   Write write;
 };
 
-template <typename Result, bool Add, int Height, int Width>
+template <typename Result, bool Add, bool Whole = false, int Height, int Width>
 DEPTHROUTE_INLINE void write_tile(const RegisterTile& tile, const Vec (&sums)[Height][Width]) {
-  const int64_t last_count = tile.columns - (Width - 1) * kLanes;
+  const int64_t columns = tile.columns;
+  if constexpr (!Whole && Width % 2 == 0) {
+    if (columns == Width * kLanes) return write_tile<Result, Add, true>(tile, sums);
+  }
   char* result = tile.result;
   const int64_t step = tile.result_step;
   DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i, result += step) {
-    DEPTHROUTE_UNROLL for (int j = 0; j < Width; ++j) {
+    DEPTHROUTE_UNROLL for (int j = 0; j < Width; j += 2) {
       Result* target = reinterpret_cast<Result*>(result) + j * kLanes;
-      const int64_t count = j + 1 < Width ? kLanes : last_count;
-      store(target, Add ? sums[i][j] + load(target, count) : sums[i][j], count);
+      const VecPair pair = {sums[i][j], j + 1 < Width ? sums[i][j + 1] : Vec{}};
+      const int64_t count = Whole || j + 2 < Width ? 2 * kLanes : columns - j * kLanes;
+      store(target, Add ? pair + load_pair(target, count) : pair, count);
     }
   }
 }

@@ -71,11 +71,6 @@ DEPTHROUTE_INLINE Vec pair_up(Vec first, [[maybe_unused]] Vec second) {
   return first;
 }
 
-struct VecPair {
-  Vec low;
-  Vec high;
-};
-
 // Like pair_up, for two vectors' worth of columns from memory, of which the counts exist.
 template <typename T, typename Stored>
 DEPTHROUTE_INLINE VecPair load_paired(const Stored* first, int64_t first_count, [[maybe_unused]] const Stored* second,
@@ -88,7 +83,7 @@ DEPTHROUTE_INLINE VecPair load_paired(const Stored* first, int64_t first_count, 
             as<Vec>(_mm512_permutex2var_epi16(a, alternating<16, 48>(), b))};
   }
 #endif
-  return {load(first, first_count), load(first + kLanes, first_count - kLanes)};
+  return load_pair(first, first_count);
 }
 
 // Lane i is the dot product of row i of a with row i of b, for `rows` rows. A stride of 0 repeats one row.

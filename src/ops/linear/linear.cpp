@@ -5,11 +5,22 @@
 #include "ops/gemm/gemm.h"
 
 namespace depthroute::ops {
+namespace {
+
+// ATen would round a float32 result to bf16, and a few rows leave the tiles empty.
+bool suits_matrix_tiles(const at::Tensor& input, std::optional<at::ScalarType> result) {
+  constexpr int64_t kFewestRows = 32;
+  return cpu::has_matrix_tiles() && input.scalar_type() == at::kBFloat16 && result != at::kFloat &&
+         cpu::row_count(input) >= kFewestRows;
+}
+
+}  // namespace
 
 at::Tensor linear(const at::Tensor& input, const at::Tensor& weight, std::optional<at::ScalarType> result) {
   if (!cpu::has_kernels_for(input) || !cpu::has_kernels_for(weight)) return linear_plain(input, weight, result);
-  using cpu::Matrix;
   cpu::expect("linear", "the weight", weight, {weight.size(0), input.size(-1)}, weight.scalar_type());
+  if (suits_matrix_tiles(input, result)) return linear_plain(input, weight, result);
+  using cpu::Matrix;
   const at::Tensor rows = input.contiguous();
   const at::Tensor matrix = weight.contiguous();
   at::DimVector shape(input.sizes());

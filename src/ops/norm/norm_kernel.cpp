@@ -8,7 +8,7 @@ void AddNorm::run<kIsa>() const {
   with_type(normed.type, [&]<typename T>() {
     RowTasks(tokens, width).run([&](int64_t begin, int64_t end) {
       const Scratch sum(width);
-      for (int64_t token = begin; token < end; ++token) add_norm_row<T>(*this, token, 0, sum.data());
+      for (int64_t token = begin; token < end; ++token) add_norm_row<T>(*this, token, {}, sum.data());
     });
   });
 }
@@ -18,7 +18,7 @@ void AddNormBackward::run<kIsa>() const {
   with_type(unit.type, [&]<typename T>() {
     RowTasks(tokens, width).run_summing(gain_gradient, width, [&](int64_t begin, int64_t end, float* sums) {
       for (int64_t token = begin; token < end; ++token) {
-        add_norm_backward_row<T>(*this, token, sums, [](int64_t, Vec, int64_t) {});
+        add_norm_backward_row<T>(*this, token, sums, [](int64_t, VecPair, int64_t) {});
       }
     });
   });

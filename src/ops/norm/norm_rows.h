@@ -8,56 +8,83 @@
 namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 
-// Normalises stream + update + gate · x, where x is a row of scratch space. A gate of zero leaves x unread.
+// Rows are asked for this many tokens before they are needed.
+constexpr int64_t kTokensAhead = 4;
+
+// What a readout adds to one token: gate · mix + total.
 template <typename T>
-void add_norm_row(const AddNorm& op, int64_t token, float gate, float* x) {
+struct Addend {
+  const T* mix = nullptr;
+  float gate = 0;
+  const T* total = nullptr;
+};
+
+// Normalises stream + update + addend, of which any part may be absent. `sum` is a row of scratch space.
+template <typename T>
+DEPTHROUTE_INLINE void add_norm_row(const AddNorm& op, int64_t token, Addend<T> addend, float* sum) {
   const float* stream = row<float>(op.stream, token);
   const T* update = row<T>(op.update, token);
   float* new_stream = row<float>(op.new_stream, token);
-  Vec squares{};
-  for_vectors(op.width, [=, &squares](int64_t i, int64_t count) {
-    Vec sum = stream != nullptr ? load(stream + i, count) : Vec{};
+  const int64_t ahead = kTokensAhead * op.width;
+  VecPair squares{};
+  for_vector_pairs(op.width, [=, &squares](int64_t i, int64_t count) {
+    VecPair values = stream != nullptr ? load_pair(stream + i, count) : VecPair{};
     if (update != nullptr) {
-      sum += load(update + i, count);
-      store(new_stream + i, sum, count);
+      prefetch(stream + ahead + i, 2 * kLanes);
+      prefetch(new_stream + ahead + i, 2 * kLanes);
+      values = values + load_pair(update + i, count);
+      store(new_stream + i, values, count);
     }
-    if (gate != 0) sum += gate * load(x + i, count);
-    store(x + i, sum, count);
-    squares += sum * sum;
+    if (addend.mix != nullptr) values = values + load_pair(addend.mix + i, count) * addend.gate;
+    if (addend.total != nullptr) values = values + load_pair(addend.total + i, count);
+    store(sum + i, values, count);
+    squares = squares + values * values;
   });
   const float scale = inverse_rms(sum_lanes(squares), op.width, op.eps);
   op.inverse_rms[token] = scale;
   T* unit = row<T>(op.unit, token);
   T* normed = row<T>(op.normed, token);
-  for_vectors(op.width, [=, gain = op.gain](int64_t i, int64_t count) {
-    const Vec values = load(x + i, count) * scale;
-    if (unit != nullptr) store(unit + i, values, count);
-    store(normed + i, values * load(gain + i, count), count);
+  for_vector_pairs(op.width, [=, gain = op.gain](int64_t i, int64_t count) {
+    const VecPair values = load_pair(sum + i, count) * scale;
+    if (unit != nullptr) {
+      prefetch(unit + ahead + i, 2 * kLanes);
+      store(unit + i, values, count);
+    }
+    prefetch(normed + ahead + i, 2 * kLanes);
+    store(normed + i, values * load_pair(gain + i, count), count);
   });
 }
 
-// Calls also(offset, gradient, count) with each vector of the gradient of the norm's input.
+// Calls also(offset, gradient, count) with each piece of the gradient of the norm's input.
 template <typename T, typename Also>
-void add_norm_backward_row(const AddNormBackward& op, int64_t token, float* gain_sums, const Also& also) {
+DEPTHROUTE_INLINE void add_norm_backward_row(const AddNormBackward& op, int64_t token, float* gain_sums,
+                                             const Also& also) {
   const T* normed_gradient = row<T>(op.normed_gradient, token);
   const T* unit = row<T>(op.unit, token);
   const float* gain = op.gain;
-  Vec along{};
-  for_vectors(op.width, [=, &along](int64_t i, int64_t count) {
-    const Vec product = load(normed_gradient + i, count) * load(unit + i, count);
-    store(gain_sums + i, load(gain_sums + i, count) + product, count);
-    along += product * load(gain + i, count);
+  const int64_t ahead = kTokensAhead * op.width;
+  VecPair along{};
+  for_vector_pairs(op.width, [=, &along](int64_t i, int64_t count) {
+    prefetch(unit + ahead + i, 2 * kLanes);
+    prefetch(normed_gradient + ahead + i, 2 * kLanes);
+    const VecPair product = load_pair(normed_gradient + i, count) * load_pair(unit + i, count);
+    store(gain_sums + i, load_pair(gain_sums + i, count) + product, count);
+    along = along + product * load_pair(gain + i, count);
   });
-  const float mean_along = sum_lanes(along) / static_cast<float>(op.width);
+  const float mean_along = sum_lanes(along) * (1 / static_cast<float>(op.width));
   const float scale = op.inverse_rms[token];
   const float* later = row<float>(op.new_stream_gradient, token);
   float* stream_gradient = row<float>(op.stream_gradient, token);
   T* update_gradient = row<T>(op.update_gradient, token);
-  for_vectors(op.width, [=, &also](int64_t i, int64_t count) {
-    Vec gradient =
-        (load(normed_gradient + i, count) * load(gain + i, count) - load(unit + i, count) * mean_along) * scale;
+  for_vector_pairs(op.width, [=, &also](int64_t i, int64_t count) {
+    VecPair gradient =
+        (load_pair(normed_gradient + i, count) * load_pair(gain + i, count) - load_pair(unit + i, count) * mean_along) *
+        scale;
     also(i, gradient, count);
-    if (later != nullptr) gradient += load(later + i, count);
+    if (later != nullptr) {
+      prefetch(later + ahead + i, 2 * kLanes);
+      gradient = gradient + load_pair(later + i, count);
+    }
     if (stream_gradient != nullptr) store(stream_gradient + i, gradient, count);
     if (update_gradient != nullptr) store(update_gradient + i, gradient, count);
   });

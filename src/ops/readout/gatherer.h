@@ -8,7 +8,7 @@
 namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 
-template <typename T>
+template <typename T, int MostSources>
 class Gatherer {
  public:
   Gatherer(const GatheringSource* sources, int64_t source_count, const Reader* readers, int64_t reader_count,
@@ -16,24 +16,27 @@ class Gatherer {
       : sources_(sources), source_count_(source_count), readers_(readers), reader_count_(reader_count), width_(width) {}
 
   // For `count` ≤ kLanes tokens, writes the scores' gradients, and each source's Σ a·g to result(source, token).
-  template <typename Result, typename Locate>
-  void gather(int64_t first, int64_t count, const Locate& result) const {
+  // The readers' gradients for a token are not read until prepare(token) has run.
+  template <typename Result, typename Prepare, typename Locate>
+  void gather(int64_t first, int64_t count, const Prepare& prepare, const Locate& result) const {
     for (int64_t source = 0; source < source_count_; ++source) weigh(first, source);
-    Result* results[kLargestGroup] = {};
+    Result* results[MostSources] = {};
+    prepare(first);
     for (int64_t token = first; token < first + count; ++token) {
+      if (token + 1 < first + count) prepare(token + 1);
       for (int64_t source = 0; source < source_count_; ++source) {
         results[source] = result(source, token);
-        prefetch(row<T>(sources_[source].source.values, token + 2), width_);
+        prefetch(row<T>(sources_[source].source.values, token + 4), width_);
       }
       mixer_.mix(token, results);
-      for (int64_t source = 0; source < source_count_; source += kMostSources) pull<kMostSources>(token, source);
+      for (int64_t source = 0; source < source_count_; source += kSourcesAtOnce) pull<kSourcesAtOnce>(token, source);
     }
     for (int64_t source = 0; source < source_count_; ++source) write_score_gradients(first, count, source);
   }
 
  private:
   static constexpr int kQuad = 4;
-  static constexpr int kMostSources = kAccumulators == 24 ? 6 : 2;
+  static constexpr int kSourcesAtOnce = lesser(MostSources, kAccumulators == 24 ? 6 : 2);
 
   float* weights(int64_t source, int64_t reader) const {
     return weights_.data() + (source * reader_count_ + reader) * kLanes;
@@ -50,7 +53,9 @@ class Gatherer {
       prefetch(sources_[source].score_gradients + score_offset(scores, token, index), 1);
       store(weights(source, index), reader.gate * exponential(score - load(reader.log_totals + token)));
     }
-    mixer_.set_weights(source, [&](int64_t reader) { return load(weights(source, reader)); });
+    mixer_.set_weights(source, [&](int64_t reader) {
+      return load(weights(source, reader)) + (readers_[reader].adds_total ? 1.0F : 0.0F);
+    });
   }
 
   template <int Sources>

@@ -42,16 +42,16 @@ class Mixer {
   }
 
   // Writes one token's sums to results[output], which are rows of float32 or of T.
-  template <typename Result>
-  void mix(int64_t token, Result* const* results) const {
-    constexpr int kMostOutputs = std::is_same_v<Result, T> ? kAccumulators / 2 : 1;
-    for (int64_t first = 0; first < outputs_; first += kMostOutputs)
+  template <typename Result, int64_t Room>
+  void mix(int64_t token, Result* const (&results)[Room]) const {
+    constexpr int kMostOutputs = lesser(Room, kAccumulators / 2);
+    for (int64_t first = 0; first < lesser(outputs_, Room); first += kMostOutputs)
       mix_some<kMostOutputs>(token, first, results + first);
   }
 
  private:
   static constexpr int64_t kChunk = 2 * kLanes;
-  static constexpr int64_t kBytesAhead = 1024;
+  static constexpr int64_t kBytesAhead = 2048;
 
   Rows* input_rows() const { return reinterpret_cast<Rows*>(input_space_.data()); }
   // The start of each chunk of each input's first row, in the order in which they are prefetched.
@@ -109,9 +109,8 @@ class Mixer {
     DEPTHROUTE_UNROLL for (int64_t output = 0; output < Outputs; ++output) {
       DEPTHROUTE_UNROLL for (int64_t chunk = 0; chunk < Chunks; ++chunk) {
         Result* target = results[output] + column + kChunk * chunk;
-        if (Outputs > 1) prefetch(target + tokens_ahead_ * width_, kChunk);
-        store(target, sums[output][chunk].low, count);
-        store(target + kLanes, sums[output][chunk].high, count - kLanes);
+        if (std::is_same_v<Result, T>) prefetch(target + tokens_ahead_ * width_, kChunk);
+        store(target, sums[output][chunk], count);
       }
     }
   }

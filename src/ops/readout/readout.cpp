@@ -5,6 +5,7 @@
 #include "ops/readout/readout.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "ops/cpu/tensors.h"
@@ -14,7 +15,7 @@ namespace depthroute::ops {
 namespace cpu {
 
 ScoredRows SourceRecord::scored_from(int64_t reader) const {
-  return {rows_of(values), {floats_of(scores) + (reader - first_reader) * kTileTokens, scores.stride(0)}};
+  return {rows_of(values), {floats_of(scores) + (reader - first_reader) * kTileTokens, scores.stride(0)}, true};
 }
 
 NewSource SourceRecord::as_new_source(int64_t readers) const {
@@ -36,6 +37,12 @@ int64_t tile_count(const at::Tensor& like) { return (cpu::row_count(like) + cpu:
 
 at::Tensor per_token(const at::Tensor& like) { return cpu::empty({tile_count(like) * cpu::kTileTokens}, at::kFloat); }
 
+// A tile of scores that no softmax chooses.
+float* never_mixed() {
+  static std::vector<float> scores(cpu::kTileTokens, -std::numeric_limits<float>::infinity());
+  return scores.data();
+}
+
 struct EarlyMix {
   at::Tensor values;
   at::Tensor log_totals;
@@ -43,11 +50,12 @@ struct EarlyMix {
 
 class FusedReadouts final : public Readouts {
  public:
-  FusedReadouts(const at::Tensor& queries, at::ScalarType dtype)
-      : queries_(queries),
-        rounded_queries_(queries.tensor_data().to(dtype).contiguous()),
-        count_(queries.size(0)),
-        group_size_(group_size(count_)) {}
+  explicit FusedReadouts(const ReadoutSettings& settings)
+      : queries_(settings.queries),
+        rounded_queries_(queries_.tensor_data().to(settings.dtype).contiguous()),
+        count_(queries_.size(0)),
+        group_size_(group_size(count_)),
+        sum_sources_(settings.sum_sources) {}
 
   StreamStep next(const ReadoutInput& input) override {
     check(input);
@@ -56,10 +64,8 @@ class FusedReadouts final : public Readouts {
     saved.born = add_source(input.source);
     const at::Tensor null_score =
         input.null.defined() ? unit_rms(input.null, input.norm.eps).dot(queries_[index_]) : at::Tensor();
-    saved.born_is_update = saved.born && input.source.values.is_same(input.update);
-    const Tensors inputs = {
-        queries_,   input.stream, input.update, saved.born_is_update ? at::Tensor() : input.source.values,
-        input.null, null_score,   input.gate,   input.norm.gain};
+    const Tensors inputs = {queries_,   input.stream, input.update, input.source.values,
+                            input.null, null_score,   input.gate,   input.norm.gain};
     const bool training = needs_gradient(inputs);
     const cpu::NormCall norm(shape_, input.stream, input.update, input.norm, training);
 
@@ -69,10 +75,10 @@ class FusedReadouts final : public Readouts {
       saved.null = input.null.tensor_data().to(input.norm.dtype).contiguous();
       saved.null_score = null_score.tensor_data().expand({cpu::kTileTokens}).contiguous();
       sources.push_back(
-          {{saved.null.data_ptr(), 0, cpu::type_of(input.norm.dtype)}, {cpu::floats_of(saved.null_score), 0}});
+          {{saved.null.data_ptr(), 0, cpu::type_of(input.norm.dtype)}, {cpu::floats_of(saved.null_score), 0}, false});
     }
     // The mix takes the place of the early one, which is in the cache by then.
-    if (training && !sources.empty()) saved.mix = early.values.defined() ? early.values : cpu::empty_like(norm.normed);
+    if (!sources.empty()) saved.mix = early.values.defined() ? early.values : cpu::empty_like(norm.normed);
     saved.log_totals = per_token(norm.normed);
     saved.has_gate = input.gate.defined();
     saved.gate = saved.has_gate ? input.gate.item<float>() : 1;
@@ -81,6 +87,7 @@ class FusedReadouts final : public Readouts {
                      .born = saved.born ? saved.born->as_new_source(saved.born->queries.size(0)) : cpu::NewSource{},
                      .sources = sources.data(),
                      .source_count = std::ssize(sources),
+                     .adds_total = sum_sources_,
                      .gate = saved.gate,
                      .mix = {cpu::rows_of(saved.mix), cpu::floats_of(saved.log_totals)}});
 
@@ -149,14 +156,16 @@ class FusedReadouts final : public Readouts {
       early_mixes_.push_back({cpu::empty_like(like), per_token(like)});
       mixes.push_back({cpu::rows_of(early_mixes_.back().values), cpu::floats_of(early_mixes_.back().log_totals)});
     }
+    if (sum_sources_) old_total_ = cpu::empty_like(like);
     cpu::launch(cpu::MixSources{cpu::row_count(like), shape_.back(), sources.data(), std::ssize(sources), mixes.data(),
-                                readers});
+                                readers, cpu::rows_of(old_total_)});
   }
 
   std::vector<cpu::ScoredRows> visible_sources(const EarlyMix& early) const {
     std::vector<cpu::ScoredRows> sources;
     if (early.values.defined()) {
-      sources.push_back({cpu::rows_of(early.values), {cpu::floats_of(early.log_totals), cpu::kTileTokens}});
+      sources.push_back({cpu::rows_of(early.values), {cpu::floats_of(early.log_totals), cpu::kTileTokens}, false});
+      if (sum_sources_) sources.push_back({cpu::rows_of(old_total_), {never_mixed(), 0}, true});
     }
     for (const auto& source : young_) {
       if (source->first_reader <= index_ && index_ < source->end_reader) sources.push_back(source->scored_from(index_));
@@ -169,6 +178,7 @@ class FusedReadouts final : public Readouts {
     saved.readers = readers_;
     saved.query_shape = queries_.sizes().vec();
     saved.norm = norm.saved;
+    saved.adds_total = sum_sources_;
     if ((index_ + 1) % group_size_ == 0) {
       std::ranges::copy_if(born_in_group_, std::back_inserter(saved.group), [&](const auto& source) {
         return source->first_reader <= index_ + 1 && source->end_reader == count_;
@@ -183,20 +193,22 @@ class FusedReadouts final : public Readouts {
   at::Tensor rounded_queries_;
   int64_t count_;
   int64_t group_size_;
+  bool sum_sources_;
   int64_t index_ = 0;
   std::vector<int64_t> shape_;
   cpu::SourceList old_;  // those in `early_mixes_`
   cpu::SourceList young_;
   cpu::SourceList born_in_group_;
   std::vector<EarlyMix> early_mixes_;
+  at::Tensor old_total_;
   std::shared_ptr<std::vector<cpu::ReaderRecord>> readers_ = std::make_shared<std::vector<cpu::ReaderRecord>>();
 };
 
 }  // namespace
 
-std::unique_ptr<Readouts> begin_readouts(const at::Tensor& queries, at::ScalarType dtype) {
-  if (!cpu::has_kernels_for(queries)) return begin_readouts_plain(queries);
-  return std::make_unique<FusedReadouts>(queries, dtype);
+std::unique_ptr<Readouts> begin_readouts(const ReadoutSettings& settings) {
+  if (!cpu::has_kernels_for(settings.queries)) return begin_readouts_plain(settings);
+  return std::make_unique<FusedReadouts>(settings);
 }
 
 }  // namespace depthroute::ops

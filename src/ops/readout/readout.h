@@ -18,7 +18,7 @@ struct Source {
 
 // What one sublayer gives its readout. Any tensor but the norm's gain may be undefined.
 struct ReadoutInput {
-  at::Tensor stream;  // float32. Without one, the readout alone is normalised.
+  at::Tensor stream;  // float32
   at::Tensor update;  // added to the stream
   Source source;      // new at this sublayer
   at::Tensor null;    // float32 [width]: one more source, the same for all tokens
@@ -38,8 +38,15 @@ class Readouts {
   virtual StreamStep next(const ReadoutInput& input) = 0;
 };
 
-// `queries` is float32 [readouts, width].
-std::unique_ptr<Readouts> begin_readouts(const at::Tensor& queries, at::ScalarType dtype);
-std::unique_ptr<Readouts> begin_readouts_plain(const at::Tensor& queries);
+// With `sum_sources`, a readout also adds the plain sum of its sources, the null source aside. Where they sum to the
+// stream, this takes its place, and spares reading and writing it in float32 at every sublayer.
+struct ReadoutSettings {
+  at::Tensor queries;  // float32 [readouts, width]
+  at::ScalarType dtype;
+  bool sum_sources = false;
+};
+
+std::unique_ptr<Readouts> begin_readouts(const ReadoutSettings& settings);
+std::unique_ptr<Readouts> begin_readouts_plain(const ReadoutSettings& settings);
 
 }  // namespace depthroute::ops

@@ -7,8 +7,12 @@
 namespace depthroute::ops::cpu {
 namespace {
 
+// With fewer, writing and rereading the group's sums costs more than it saves.
+constexpr size_t kFewestFarReaders = 4;
+
 Reader reader_of(const ReaderRecord& record) {
-  return {rows_of(record.gradient), floats_of(record.log_totals), floats_of(record.mean_pulls), record.gate};
+  return {rows_of(record.gradient), floats_of(record.log_totals), floats_of(record.mean_pulls), record.gate,
+          record.adds_total};
 }
 
 std::vector<Reader> readers_between(const std::vector<ReaderRecord>& records, int64_t first, int64_t end) {
@@ -19,7 +23,7 @@ std::vector<Reader> readers_between(const std::vector<ReaderRecord>& records, in
 
 void gather_far_readers(const SourceList& group, const std::vector<ReaderRecord>& records, int64_t first) {
   const std::vector<Reader> readers = readers_between(records, first, std::ssize(records));
-  if (group.empty() || readers.empty()) return;
+  if (group.empty() || readers.size() < kFewestFarReaders) return;
   std::vector<GatheringSource> sources;
   for (const auto& source : group) {
     source->score_gradients = empty_like(source->scores);
@@ -60,7 +64,7 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
   const NormBackwardCall call(norm, gradients[1], gradients[2]);
   ReaderRecord& reader = (*readers)[index];
   if (mix.defined()) {
-    reader = {mix, log_totals, empty({call.kernel.tokens}, at::kFloat), gate};
+    reader = {mix, log_totals, empty({call.kernel.tokens}, at::kFloat), gate, adds_total};
   }
   ReadoutBackward kernel{};
   kernel.norm = call.kernel;
@@ -73,18 +77,13 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
     const bool has_far_readers = born->far_gradient.defined();
     if (!has_far_readers) born->score_gradients = empty_like(born->scores);
     near_readers = readers_between(*readers, born->first_reader, has_far_readers ? born->first_far_reader : end_reader);
-    if (born_is_update) {
-      kernel.source_gradient = std::exchange(kernel.norm.update_gradient, {});
-    } else {
-      source_gradient = empty_like(born->values);
-      kernel.source_gradient = rows_of(source_gradient);
-    }
+    source_gradient = has_far_readers ? born->far_gradient : empty_like(born->values);
+    kernel.source_gradient = rows_of(source_gradient);
     kernel.born = born->as_new_source(end_reader - born->first_reader);
     kernel.near_readers = near_readers.data();
     kernel.near_count = std::ssize(near_readers);
     kernel.score_gradients = floats_of(born->score_gradients);
     kernel.far_gradient = rows_of(born->far_gradient);
-    kernel.source_is_update = born_is_update;
   }
   const at::Tensor query_gradient = query_gradient_so_far(gradients[0], query_shape);
   if (born) kernel.query_gradients = floats_of(query_gradient) + born->first_reader * call.kernel.width;

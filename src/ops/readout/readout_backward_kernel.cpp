@@ -9,11 +9,11 @@ namespace {
 
 template <typename T>
 void gather_for_group(const GatherReaders& op, int64_t begin, int64_t end) {
-  const Gatherer<T> gatherer(op.sources, op.source_count, op.readers, op.reader_count, op.width);
+  const Gatherer<T, kLargestGroup> gatherer(op.sources, op.source_count, op.readers, op.reader_count, op.width);
   for (int64_t first = begin; first < end; first += kLanes) {
-    gatherer.template gather<T>(first, lesser(kLanes, end - first), [&](int64_t source, int64_t token) {
-      return row<T>(op.sources[source].gradient, token);
-    });
+    gatherer.template gather<T>(
+        first, lesser(kLanes, end - first), [](int64_t) {},
+        [&](int64_t source, int64_t token) { return row<T>(op.sources[source].gradient, token); });
   }
 }
 
@@ -25,61 +25,70 @@ class SourceBackward {
     pack_columns<T>(row<T>(op.born.queries, 0), op.born.queries.stride, width_, readers_, queries_.panels);
   }
 
-  void propagate(int64_t first, int64_t count) {
-    for (int64_t i = 0; i < count; i += kLanes) {
-      gatherer_.template gather<float>(first + i, lesser(kLanes, count - i), [&](int64_t, int64_t token) {
-        prefetch_for(token);
-        return sums_.data() + (token - first) * width_;
-      });
-    }
-    scale_score_gradients(first, count);
+  // Interleaves prepare(token), the norm's backward pass, so that its waits for memory overlap the arithmetic here.
+  template <typename Prepare>
+  void propagate(int64_t first, int64_t count, const Prepare& prepare) const {
+    for (int64_t offset = 0; offset < count; offset += kLanes)
+      propagate_lanes(first, offset, lesser(kLanes, count - offset), prepare);
     const Rows& values = op_.born.source.values;
-    pack_columns<T>(products(), kTileTokens, count, readers_, product_columns_.panels);
-    multiply<T>(Left::of(product_columns_.panels), queries_.panels, {count, width_, words_for<T>(readers_)},
-                {sums_.data(), width_}, Write::add);
     pack_columns<T>(row<T>(values, first), values.stride, width_, count, values_.panels);
     multiply<T>(Left::of(products(), kTileTokens), values_.panels, {readers_, width_, words_for<T>(count)},
                 {query_sums_, width_}, Write::add);
-    for (int64_t i = 0; i < count; ++i) finish(first + i, sums_.data() + i * width_, shrinks_[i]);
   }
 
  private:
   Operand<T>* products() const { return reinterpret_cast<Operand<T>*>(product_space_.data()); }
 
-  // What the rest of the tile's work will need, while the gathering waits for memory anyway.
-  void prefetch_for(int64_t token) const {
-    if (op_.far_gradient.data != nullptr) prefetch(row<T>(op_.far_gradient, token), width_);
-    const int64_t share =
-        score_offset(op_.born.source.scores, token - token % kTileTokens, 0) + token % kTileTokens * readers_;
-    prefetch(op_.born.source.scores.data + share, readers_);
-    prefetch(op_.score_gradients + share, readers_);
+  template <typename Prepare>
+  void propagate_lanes(int64_t tile, int64_t offset, int64_t count, const Prepare& prepare) const {
+    const int64_t first = tile + offset;
+    gatherer_.template gather<float>(first, count, prepare, [&](int64_t, int64_t token) {
+      prefetch_for(token);
+      return sums_.data() + (token - first) * width_;
+    });
+    const Vec shrinks = scale_score_gradients(first, offset);
+    multiply<T>(Left::of(product_columns_.panels), queries_.panels, {count, width_, words_for<T>(readers_)},
+                {sums_.data(), width_}, Write::add);
+    for (int64_t i = 0; i < count; ++i) finish(first + i, sums_.data() + i * width_, shrinks[i]);
   }
 
-  // A score is product · inverse RMS. This finds the products' gradients, and how the RMS pulls the source inward.
-  void scale_score_gradients(int64_t first, int64_t count) {
-    const ScoreTable& scores = op_.born.source.scores;
-    for (int64_t i = 0; i < count; i += kLanes) {
-      const Vec scale = load(op_.born.inverse_rms + first + i);
-      Vec along{};
-      for (int64_t reader = 0; reader < readers_; ++reader) {
-        const int64_t offset = score_offset(scores, first + i, reader);
-        const Vec gradient = load(op_.score_gradients + offset) * scale;
-        along += gradient * load(scores.data + offset);
-        store(products() + reader * kTileTokens + i, gradient);
-      }
-      store(shrinks_ + i, along * scale / static_cast<float>(width_));
+  void prefetch_for(int64_t token) const {
+    if (op_.far_gradient.data != nullptr) prefetch(row<T>(op_.far_gradient, token), width_);
+    prefetch(row<T>(op_.source_gradient, token), width_);
+    const int64_t lane = token % kLanes;
+    for (int64_t reader = op_.near_count + lane; reader < readers_; reader += kLanes) {
+      const int64_t offset = score_offset(op_.born.source.scores, token - lane, reader);
+      prefetch(op_.born.source.scores.data + offset, 1);
+      prefetch(op_.score_gradients + offset, 1);
     }
+  }
+
+  // A score is product · inverse RMS. This writes the products' gradients in both layouts, and returns the rate at
+  // which the RMS pulls each token's source toward zero.
+  Vec scale_score_gradients(int64_t first, int64_t offset_in_tile) const {
+    const ScoreTable& scores = op_.born.source.scores;
+    const Vec scale = load(op_.born.inverse_rms + first);
+    Vec along{};
+    for (int64_t word = 0; word < words_for<T>(readers_); ++word) {
+      Vec gradients[2] = {};
+      for (int64_t i = 0, reader = word * kDepth<T>; i < kDepth<T> && reader < readers_; ++i, ++reader) {
+        const int64_t offset = score_offset(scores, first, reader);
+        gradients[i] = load(op_.score_gradients + offset) * scale;
+        along += gradients[i] * load(scores.data + offset);
+        store(products() + reader * kTileTokens + offset_in_tile, gradients[i]);
+      }
+      store(product_columns_.panels.from(0, word).data, pair_up<T>(gradients[0], gradients[1]));
+    }
+    return along * scale / static_cast<float>(width_);
   }
 
   void finish(int64_t token, const float* sums, float shrink) const {
     const T* values = row<T>(op_.born.source.values, token);
     const T* far = row<T>(op_.far_gradient, token);
-    const float* stream = op_.source_is_update ? row<float>(op_.norm.stream_gradient, token) : nullptr;
     T* result = row<T>(op_.source_gradient, token);
-    for_vectors(width_, [=](int64_t i, int64_t count) {
-      Vec gradient = load(sums + i, count) - load(values + i, count) * shrink;
-      if (far != nullptr) gradient += load(far + i, count);
-      if (stream != nullptr) gradient += load(stream + i, count);
+    for_vector_pairs(width_, [=](int64_t i, int64_t count) {
+      VecPair gradient = load_pair(sums + i, count) - load_pair(values + i, count) * shrink;
+      if (far != nullptr) gradient = gradient + load_pair(far + i, count);
       store(result + i, gradient, count);
     });
   }
@@ -88,38 +97,48 @@ class SourceBackward {
   float* query_sums_;
   int64_t width_ = op_.norm.width;
   int64_t readers_ = op_.born.readers;
-  float shrinks_[kTileTokens] = {};
   GatheringSource source_ = {op_.born.source, op_.score_gradients, {}};
-  Gatherer<T> gatherer_{&source_, 1, op_.near_readers, op_.near_count, width_};
+  Gatherer<T, 1> gatherer_{&source_, 1, op_.near_readers, op_.near_count, width_};
   PanelScratch<T> queries_{width_, readers_};
   PanelScratch<T> values_{width_, kTileTokens};
-  PanelScratch<T> product_columns_{kTileTokens, readers_};
+  PanelScratch<T> product_columns_{kLanes, readers_};
   Scratch product_space_{readers_ * kTileTokens};
-  Scratch sums_{kTileTokens * width_};
+  Scratch sums_{kLanes * width_};
 };
 
 template <typename T>
 void norm_backward(const ReadoutBackward& op, int64_t token, float* gain_sums) {
   T* mix = row<T>(op.reader.gradient, token);
-  Vec mean_pull{};
-  add_norm_backward_row<T>(op.norm, token, gain_sums, [=, &mean_pull](int64_t i, Vec gradient, int64_t count) {
-    if (mix == nullptr) return;
-    // As the sources will read it, so that a lone source's pull cancels the mean.
-    const Vec rounded = std::is_same_v<T, Bf16> ? widen(narrow(gradient)) : gradient;
-    mean_pull += rounded * load(mix + i, count);
-    store(mix + i, gradient, count);
-  });
-  if (mix != nullptr) op.reader.mean_pulls[token] = sum_lanes(mean_pull);
+  if (mix == nullptr) return add_norm_backward_row<T>(op.norm, token, gain_sums, [](int64_t, VecPair, int64_t) {});
+  VecPair mean_pull{};
+  add_norm_backward_row<T>(
+      op.norm, token, gain_sums,
+      [mix, ahead = kTokensAhead * op.norm.width, &mean_pull](int64_t i, VecPair gradient, int64_t count) {
+        prefetch(mix + ahead + i, 2 * kLanes);
+        // Rounded as the sources will read it, so that a lone source's pull cancels the mean.
+        if constexpr (kDepth<T> == 2) {
+          const Vec words = load_words<T>(mix + i, count);
+          store(mix + i, gradient, count);
+          mean_pull.low = multiply_add<T>(mean_pull.low, words, load_words<T>(mix + i, count));
+        } else {
+          const VecPair values = load_pair(mix + i, count);
+          store(mix + i, gradient, count);
+          mean_pull = mean_pull + values * load_pair(mix + i, count);
+        }
+      });
+  op.reader.mean_pulls[token] = sum_lanes(mean_pull);
 }
 
 template <typename T>
 void propagate(const ReadoutBackward& op, int64_t begin, int64_t end, float* sums) {
-  SourceBackward<T> source(op, sums + op.norm.width);
-  for (int64_t first = begin; first < end; first += kTileTokens) {
-    const int64_t count = lesser(kTileTokens, end - first);
-    for (int64_t token = first; token < first + count; ++token) norm_backward<T>(op, token, sums);
-    if (op.born.readers > 0) source.propagate(first, count);
+  const auto through_norm = [&](int64_t token) { norm_backward<T>(op, token, sums); };
+  if (op.born.readers == 0) {
+    for (int64_t token = begin; token < end; ++token) through_norm(token);
+    return;
   }
+  const SourceBackward<T> source(op, sums + op.norm.width);
+  for (int64_t first = begin; first < end; first += kTileTokens)
+    source.propagate(first, lesser(kTileTokens, end - first), through_norm);
 }
 
 }  // namespace

@@ -7,14 +7,17 @@ namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 namespace {
 
-// A Mixer whose weights are each reader's softmax over the sources.
+// A Mixer whose weights are each reader's softmax over the sources. A last output may be their plain sum.
 template <typename T>
 class SoftmaxMixer : public Mixer<T> {
  public:
-  SoftmaxMixer(const ScoredRows* sources, int64_t count, int64_t readers, int64_t width)
-      : Mixer<T>(count, readers, width, [sources](int64_t index) { return sources[index].values; }),
+  SoftmaxMixer(const ScoredRows* sources, int64_t count, int64_t readers, bool with_total, int64_t width)
+      : Mixer<T>(count, readers + (with_total ? 1 : 0), width,
+                 [sources](int64_t index) { return sources[index].values; }),
         sources_(sources),
-        count_(count) {}
+        count_(count),
+        last_reader_(readers - 1),
+        with_total_(with_total) {}
 
   void weigh(int64_t token, int64_t reader, float* log_totals) const {
     const auto score = [&](int64_t i) {
@@ -33,11 +36,15 @@ class SoftmaxMixer : public Mixer<T> {
     }
     this->set_weights(reader, [&, share = 1.0F / total](int64_t i) { return load(odds_.data() + i * kLanes) * share; });
     store(log_totals + token, peak + logarithm(total));
+    if (with_total_ && reader == last_reader_)
+      this->set_weights(reader + 1, [&](int64_t i) { return broadcast(sources_[i].in_total ? 1 : 0); });
   }
 
  private:
   const ScoredRows* sources_;
   int64_t count_;
+  int64_t last_reader_;
+  bool with_total_;
   Scratch odds_{count_ * kLanes};
 };
 
@@ -91,13 +98,14 @@ class Scorer {
 
 template <typename T>
 void mix_for_group(const MixSources& op, int64_t begin, int64_t end) {
-  const SoftmaxMixer<T> mixer(op.sources, op.source_count, op.mix_count, op.width);
-  T* results[kLargestGroup] = {};
+  const SoftmaxMixer<T> mixer(op.sources, op.source_count, op.mix_count, op.total.data != nullptr, op.width);
+  T* results[kLargestGroup + 1] = {};
   for (int64_t token = begin; token < end; ++token) {
     for (int64_t reader = 0; reader < op.mix_count; ++reader) {
       if (token % kLanes == 0) mixer.weigh(token, reader, op.mixes[reader].log_totals);
       results[reader] = row<T>(op.mixes[reader].values, token);
     }
+    results[op.mix_count] = row<T>(op.total, token);
     mixer.mix(token, results);
   }
 }
@@ -106,17 +114,28 @@ template <typename T>
 void read_out(const Readout& op, int64_t begin, int64_t end) {
   const int64_t width = op.norm.width;
   const Scorer<T> scorer(op.born, width, op.norm.eps);
-  const SoftmaxMixer<T> mixer(op.sources, op.source_count, 1, width);
-  const Scratch mix_space(width);
-  float* const mix = mix_space.data();
-  for (int64_t token = begin; token < end; ++token) {
-    if (op.born.readers > 0 && token % kTileTokens == 0) scorer.score(token, lesser(kTileTokens, end - token));
-    if (op.source_count > 0) {
-      if (token % kLanes == 0) mixer.weigh(token, 0, op.mix.log_totals);
-      mixer.mix(token, &mix);
-      if (op.mix.values.data != nullptr) copy(row<T>(op.mix.values, token), mix, width);
+  const SoftmaxMixer<T> mixer(op.sources, op.source_count, 1, op.adds_total, width);
+  const Scratch sum(width);
+  const Scratch totals(2 * width);
+  const auto total = [&](int64_t token) { return reinterpret_cast<T*>(totals.data() + token % 2 * width); };
+  const AddNorm norm = op.norm;
+  const bool mixes = op.source_count > 0;
+  for (int64_t first = begin; first < end; first += kTileTokens) {
+    const int64_t last = lesser(first + kTileTokens, end) - 1;
+    if (op.born.readers > 0) scorer.score(first, last + 1 - first);
+    // The norm runs a token behind the mix, so that neither waits for the other.
+    for (int64_t token = first; token <= last + 1; ++token) {
+      if (mixes && token <= last) {
+        if (token % kLanes == 0) mixer.weigh(token, 0, op.mix.log_totals);
+        T* const results[2] = {row<T>(op.mix.values, token), total(token)};
+        mixer.mix(token, results);
+      }
+      if (token == first) continue;
+      if (op.born.readers > 0) prefetch(row<T>(op.born.source.values, token - 1 + kTileTokens), width);
+      add_norm_row<T>(norm, token - 1,
+                      {row<T>(op.mix.values, token - 1), op.gate, mixes && op.adds_total ? total(token - 1) : nullptr},
+                      sum.data());
     }
-    add_norm_row<T>(op.norm, token, op.source_count > 0 ? op.gate : 0, mix);
   }
 }
 

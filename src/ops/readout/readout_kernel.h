@@ -22,6 +22,7 @@ struct ScoreTable {
 struct ScoredRows {
   Rows values;
   ScoreTable scores;
+  bool in_total;  // whether it is part of the plain sum
 };
 
 // A source at its birth, with the queries of all its readers in the source's type.
@@ -45,10 +46,11 @@ struct MixSources {
   int64_t source_count;
   const Mix* mixes;
   int64_t mix_count;
+  Rows total;  // the plain sum, written if present
 
   Cost cost() const {
     return {"readout: old sources", 2 * tokens * width * source_count * mix_count,
-            tokens * width * (source_count + mix_count) * bytes_in(mixes[0].values)};
+            tokens * width * ((source_count + mix_count) * bytes_in(mixes[0].values) + bytes_in(total))};
   }
   template <Isa>
   void run() const;
@@ -60,8 +62,9 @@ struct Readout {
   NewSource born;
   const ScoredRows* sources;
   int64_t source_count;
+  bool adds_total;
   float gate;
-  Mix mix;  // its values are written if present
+  Mix mix;  // absent if there are no sources
 
   Cost cost() const {
     const int64_t elements = norm.tokens * norm.width;
@@ -78,6 +81,7 @@ struct Reader {
   const float* log_totals;
   float* mean_pulls;  // gradient · mix, which the softmax subtracts from gradient · source
   float gate;
+  bool adds_total;
 };
 
 struct GatheringSource {
@@ -112,8 +116,7 @@ struct ReadoutBackward {
   const Reader* near_readers;  // the first of the source's readers; GatherReaders has served the rest
   int64_t near_count;
   float* score_gradients;
-  Rows far_gradient;      // from GatherReaders, if present
-  bool source_is_update;  // then the source's gradient takes in the stream's
+  Rows far_gradient;  // from GatherReaders, if present
   Rows source_gradient;
   float* query_gradients;  // of the source's readers, and added to
 

@@ -1,6 +1,5 @@
 #include <ATen/ops/stack.h>
 
-#include <utility>
 #include <vector>
 
 #include "ops/readout/readout.h"
@@ -11,7 +10,8 @@ namespace {
 // The papers' formula: stack the sources, normalise them all, and take a softmax over depth.
 class PlainReadouts final : public Readouts {
  public:
-  explicit PlainReadouts(at::Tensor queries) : queries_(std::move(queries)) {}
+  explicit PlainReadouts(const ReadoutSettings& settings)
+      : queries_(settings.queries), sum_sources_(settings.sum_sources) {}
 
   StreamStep next(const ReadoutInput& input) override {
     if (input.source.values.defined()) sources_.push_back(input.source);
@@ -22,6 +22,7 @@ class PlainReadouts final : public Readouts {
       const at::Tensor scores = unit_rms(stack, input.norm.eps).matmul(queries_[reader_]);
       at::Tensor readout = stack.mul(scores.softmax(0).unsqueeze(-1)).sum(0);
       if (input.gate.defined()) readout = readout.mul(input.gate);
+      if (sum_sources_) readout = readout.add(stack.slice(0, 0, stack.size(0) - (input.null.defined() ? 1 : 0)).sum(0));
       mixed = stream.defined() ? stream.add(readout) : readout;
     }
     ++reader_;
@@ -40,14 +41,15 @@ class PlainReadouts final : public Readouts {
   }
 
   at::Tensor queries_;
+  bool sum_sources_;
   std::vector<Source> sources_;
   int64_t reader_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Readouts> begin_readouts_plain(const at::Tensor& queries) {
-  return std::make_unique<PlainReadouts>(queries);
+std::unique_ptr<Readouts> begin_readouts_plain(const ReadoutSettings& settings) {
+  return std::make_unique<PlainReadouts>(settings);
 }
 
 }  // namespace depthroute::ops

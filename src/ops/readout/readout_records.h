@@ -36,6 +36,7 @@ struct ReaderRecord {
   at::Tensor log_totals;
   at::Tensor mean_pulls;
   float gate = 1;
+  bool adds_total = false;
 };
 
 // The backward pass of one readout. Its inputs are the queries, stream, update, source, null source, null score, gate
@@ -52,10 +53,10 @@ struct ReadoutBackwardPass {
   at::Tensor log_totals;
   float gate = 1;
   bool has_gate = false;
+  bool adds_total = false;
   at::Tensor null;
   at::Tensor null_score;
   std::shared_ptr<SourceRecord> born;
-  bool born_is_update = false;
   SourceList group;  // at a group's last readout, its sources that gather from all later readers together
 
   Tensors operator()(const Tensors& gradients) const;
