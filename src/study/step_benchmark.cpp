@@ -125,8 +125,6 @@ StepResults run_step_benchmark(const StepBenchmark& benchmark) {
 
   // Memory comes second, when the code of every variant has been paged in and counts for all of them.
   const std::vector<std::vector<StepProfile>> rounds = time_rounds(benchmark);
-  std::optional<ops::MachinePeaks> peaks;
-  if (benchmark.profile) peaks = ops::measure_peaks(shared.placement.dtype);
   Progress progress("measuring memory", std::ssize(rounds));
   std::vector<StepMeasurement> measurements;
   for (size_t index = 0; index < rounds.size(); ++index) {
@@ -147,7 +145,8 @@ StepResults run_step_benchmark(const StepBenchmark& benchmark) {
                             .profile = median_round(rounds[index])});
     progress.update(std::ssize(measurements));
   }
-  return {measurements, peaks};
+  if (!benchmark.profile) return {measurements, std::nullopt};
+  return {measurements, ops::measure_peaks(shared.placement.dtype)};
 }
 
 Json to_json(const StepBenchmark& benchmark, const StepResults& results) {
