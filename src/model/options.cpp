@@ -72,6 +72,13 @@ bool Options::boolean(std::string_view name) const { return text(name) == "true"
 
 int64_t Options::integer(std::string_view name) const { return checked(parse_integer(text(name)), name); }
 
+int64_t Options::integer_within(std::string_view name, int64_t least, int64_t most) const {
+  const int64_t value = integer(name);
+  require(least <= value && value <= most, "option ", name, "=", value,
+          " is out of range for this model; the nearest valid value is ", std::clamp(value, least, most));
+  return value;
+}
+
 double Options::real(std::string_view name) const { return checked(parse_real(text(name)), name); }
 
 const std::string& Options::text(std::string_view name) const {

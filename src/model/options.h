@@ -30,6 +30,8 @@ class Options {
 
   bool boolean(std::string_view name) const;
   int64_t integer(std::string_view name) const;
+  // Fails outside [least, most], naming the nearest valid value.
+  int64_t integer_within(std::string_view name, int64_t least, int64_t most) const;
   double real(std::string_view name) const;
   const std::string& text(std::string_view name) const;
 

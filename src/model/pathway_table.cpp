@@ -4,8 +4,20 @@
 // clang-format off
 #define DEPTHROUTE_PATHWAYS(PATHWAY) \
   PATHWAY(route)                     \
+  PATHWAY(denseformer)               \
+  PATHWAY(hidden_residual)           \
+  PATHWAY(late_skip)                 \
   PATHWAY(resformer)                 \
-  PATHWAY(svformer)
+  PATHWAY(resformer_plus)            \
+  PATHWAY(resformer_dense)           \
+  PATHWAY(svformer)                  \
+  PATHWAY(neutreno)                  \
+  PATHWAY(cla)                       \
+  PATHWAY(query_residual)            \
+  PATHWAY(key_residual)              \
+  PATHWAY(map_residual)              \
+  PATHWAY(value_direct)              \
+  PATHWAY(cross_layer_attention)
 // clang-format on
 
 namespace depthroute {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "model/options.h"
@@ -31,10 +32,14 @@ struct PathwayDefinition {
   std::unique_ptr<AttentionPathway> (*make_attention)(const Options&, const ModelConfig&) = nullptr;
 };
 
-// A factory for a pathway class whose constructor takes the options and the config.
+// A factory for a pathway class, whose constructor takes the options and the config, or nothing.
 template <typename Interface, typename Pathway>
 std::unique_ptr<Interface> construct(const Options& options, const ModelConfig& config) {
-  return std::make_unique<Pathway>(options, config);
+  if constexpr (std::is_default_constructible_v<Pathway>) {
+    return std::make_unique<Pathway>();
+  } else {
+    return std::make_unique<Pathway>(options, config);
+  }
 }
 
 const std::vector<PathwayDefinition>& pathway_table();

@@ -20,6 +20,15 @@ const std::vector<std::string>& variants() {
       "route:sources=states",
       "route:sources=states,read=replace",
       "route:sources=published-blocks,read=replace",
+      "denseformer:dilation=2+resformer-plus",
+      "hidden-residual+resformer-dense",
+      "late-skip:start=2+neutreno",
+      "cla",
+      "query-residual",
+      "key-residual",
+      "map-residual",
+      "value-direct",
+      "cross-layer-attention",
   };
   return names;
 }
@@ -150,6 +159,7 @@ TEST(Model, RefusesOptionsThatDoNotFit) {
   EXPECT_THAT(building("resformer:source=2,layers=2"), fails_with("the nearest valid value is 3"));
   EXPECT_THAT(building("resformer:layers=early"), fails_with("is not all, late"));
   EXPECT_THAT(building("delta-block:blocks=0"), fails_with("the nearest valid value is 1"));
+  EXPECT_THAT(building("cla:share=6"), fails_with("the nearest valid value is 5"));
   EXPECT_THAT(building("delta:partial=true"), fails_with("needs sources=blocks"));
   EXPECT_THAT(building("attnres:gate=true"), fails_with("needs read=add"));
   EXPECT_THAT(building("attnres:null=true"), fails_with("needs read=add"));

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "model/kv_cache.h"
@@ -22,6 +23,8 @@ struct AttentionSite {
   at::Tensor all_keys(const at::Tensor& fresh) const;
   at::Tensor all_values(const at::Tensor& fresh) const;
   at::Tensor attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values) const;
+  // Caches the keys and values, and attends to all of them.
+  at::Tensor attend_cached(const ops::Heads& heads) const;
 };
 
 // Decides what attention mixes. This class itself is the baseline.
@@ -38,6 +41,14 @@ class AttentionPathway {
   // appends to it, and keeps no other state, so that it can be recomputed.
   virtual at::Tensor attend(const AttentionSite& site, const ops::Heads& heads, std::vector<at::Tensor>& carried) const;
 };
+
+// The name, within a layer, of the learned weights that mix values.
+constexpr std::string_view kValueMixTensor = "self_attn.value_mix";
+
+// Σ weights[i] · terms[i], in the first term's type.
+at::Tensor fixed_mix(const std::vector<at::Tensor>& terms, const std::vector<float>& weights);
+// Adds each KV head's values to what each query head of its group attended to.
+at::Tensor add_to_each_group(const at::Tensor& attended, const at::Tensor& values);
 
 std::unique_ptr<AttentionPathway> make_attention_pathway(const ModelConfig& config);
 

@@ -1,7 +1,5 @@
 // ResFormer: attention reads a mix of an early layer's values and its own.
 
-#include <ATen/ops/tensor.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -50,18 +48,15 @@ class ResFormer final : public AttentionPathway {
       : mix_{static_cast<float>(options.real("first")), static_cast<float>(options.real("own"))},
         learn_(options.boolean("learn")),
         rescale_(options.boolean("rescale")),
-        source_(options.integer("source")),
+        source_(options.integer_within("source", 1, std::max<int64_t>(config.layers - 1, 1))),
         eps_(config.eps) {
-    const int64_t last_source = std::max<int64_t>(config.layers - 1, 1);
-    require(1 <= source_ && source_ <= last_source, "resformer: source=", source_, " is out of range for ",
-            config.layers, " layers; the nearest valid value is ", std::clamp<int64_t>(source_, 1, last_source));
     mixing_ = mixing_layers(options.text("layers"), source_, config.layers);
   }
 
   std::vector<TensorSpec> tensors() const override {
     std::vector<TensorSpec> specs;
     for (int64_t number = mixing_.first; learn_ && number <= mixing_.last; ++number) {
-      specs.push_back({layer_tensor(number - 1, kMixTensor), {2}, TensorRole::pathway, mix_});
+      specs.push_back({layer_tensor(number - 1, kValueMixTensor), {2}, TensorRole::pathway, mix_});
     }
     return specs;
   }
@@ -72,17 +67,16 @@ class ResFormer final : public AttentionPathway {
     if (number == source_) carried.push_back(heads.values);
     at::Tensor values = heads.values;
     if (mixing_.first <= number && number <= mixing_.last) {
-      const at::Tensor mix = learn_ ? (*site.weights)[layer_tensor(site.layer, kMixTensor)]
-                                    : at::tensor(at::ArrayRef<float>(mix_), values.options().dtype(at::kFloat));
-      values = ops::weighted_sum({carried[0], heads.values}, mix, rescale_ ? at::kFloat : values.scalar_type());
+      const std::vector<at::Tensor> terms = {carried[0], heads.values};
+      values = learn_ ? ops::weighted_sum(terms, (*site.weights)[layer_tensor(site.layer, kValueMixTensor)],
+                                          values.scalar_type())
+                      : fixed_mix(terms, mix_);
       if (rescale_) values = match_rms(values, heads.values, eps_);
     }
-    return site.attend(heads.queries, site.all_keys(heads.keys), site.all_values(values));
+    return site.attend_cached({heads.queries, heads.keys, values});
   }
 
  private:
-  static constexpr std::string_view kMixTensor = "self_attn.value_mix";
-
   std::vector<float> mix_;
   bool learn_;
   bool rescale_;

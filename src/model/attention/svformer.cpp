@@ -7,8 +7,6 @@ namespace {
 
 class SvFormer final : public AttentionPathway {
  public:
-  SvFormer(const Options& /*options*/, const ModelConfig& /*config*/) {}
-
   bool projects_values(int64_t layer) const override { return layer == 0; }
 
   at::Tensor attend(const AttentionSite& site, const ops::Heads& heads,

@@ -7,23 +7,31 @@ namespace {
 
 class ResidualPass final : public StreamPass {
  public:
-  explicit ResidualPass(at::Tensor embedding) : stream_(std::move(embedding)) {}
+  ResidualPass(at::Tensor embedding, StreamRewrite rewrite)
+      : stream_(std::move(embedding)), rewrite_(std::move(rewrite)) {}
 
-  at::Tensor next(int64_t /*done*/, const at::Tensor& output, const ops::Norm& norm) override {
-    const ops::StreamStep step = ops::add_norm(stream_, output, norm);
+  at::Tensor next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
+    const at::Tensor rewritten = rewrite_ && done > 0 ? rewrite_(done, stream_, output) : at::Tensor();
+    const ops::StreamStep step =
+        rewritten.defined() ? ops::add_norm(rewritten, {}, norm) : ops::add_norm(stream_, output, norm);
     stream_ = step.stream;
     return step.normed;
   }
 
  private:
   at::Tensor stream_;
+  StreamRewrite rewrite_;
 };
 
 }  // namespace
 
 std::unique_ptr<StreamPass> StreamPathway::begin(const Weights& /*weights*/, const at::Tensor& embedding,
                                                  at::ScalarType /*dtype*/) const {
-  return std::make_unique<ResidualPass>(embedding);
+  return rewriting_pass(embedding, nullptr);
+}
+
+std::unique_ptr<StreamPass> rewriting_pass(const at::Tensor& embedding, StreamRewrite rewrite) {
+  return std::make_unique<ResidualPass>(embedding, std::move(rewrite));
 }
 
 std::unique_ptr<StreamPathway> make_stream_pathway(const ModelConfig& config) {

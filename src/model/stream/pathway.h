@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -30,6 +31,11 @@ class StreamPathway {
   virtual std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
                                             at::ScalarType dtype) const;
 };
+
+// A residual stream that a pathway may replace after any sublayer. `rewrite(done, stream, output)` gives the new
+// float32 stream, or an undefined tensor for the usual stream + output.
+using StreamRewrite = std::function<at::Tensor(int64_t, const at::Tensor&, const at::Tensor&)>;
+std::unique_ptr<StreamPass> rewriting_pass(const at::Tensor& embedding, StreamRewrite rewrite);
 
 std::unique_ptr<StreamPathway> make_stream_pathway(const ModelConfig& config);
 

@@ -1,0 +1,37 @@
+// Cross-Layer Attention: runs of layers share keys and values, and only the first of a run projects or caches any.
+
+#include "model/attention/pathway.h"
+
+namespace depthroute {
+namespace {
+
+class Cla final : public AttentionPathway {
+ public:
+  Cla(const Options& options, const ModelConfig& config) : share_(options.integer_within("share", 1, config.layers)) {}
+
+  bool projects_keys(int64_t layer) const override { return layer % share_ == 0; }
+  bool projects_values(int64_t layer) const override { return projects_keys(layer); }
+
+  at::Tensor attend(const AttentionSite& site, const ops::Heads& heads,
+                    std::vector<at::Tensor>& carried) const override {
+    if (projects_keys(site.layer))
+      carried.insert(carried.end(), {site.all_keys(heads.keys), site.all_values(heads.values)});
+    return site.attend(heads.queries, carried[carried.size() - 2], carried.back());
+  }
+
+ private:
+  int64_t share_;
+};
+
+}  // namespace
+
+PathwayDefinition cla_pathway() {
+  return {
+      .name = "cla",
+      .summary = "each run of layers shares its first layer's keys and values",
+      .options = {{"share", OptionKind::integer, "2", "the layers in a run"}},
+      .make_attention = construct<AttentionPathway, Cla>,
+  };
+}
+
+}  // namespace depthroute

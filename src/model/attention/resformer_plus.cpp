@@ -1,0 +1,53 @@
+// ResFormer with one softmax over all layers for the weight of the first layer's values.
+
+#include <ATen/ops/cat.h>
+
+#include "model/attention/pathway.h"
+#include "ops/sum/sum.h"
+
+namespace depthroute {
+namespace {
+
+class ResFormerPlus final : public AttentionPathway {
+ public:
+  ResFormerPlus(const Options& /*options*/, const ModelConfig& config) : layers_(config.layers) {}
+
+  std::vector<TensorSpec> tensors() const override {
+    std::vector<TensorSpec> specs = {{kLogitsTensor, {layers_}, TensorRole::pathway, {0}},
+                                     {kScaleTensor, {1}, TensorRole::pathway, {static_cast<float>(layers_)}}};
+    for (int64_t layer = 1; layer < layers_; ++layer)
+      specs.push_back({layer_tensor(layer, kValueMixTensor), {1}, TensorRole::pathway, {0.5}});
+    return specs;
+  }
+
+  at::Tensor attend(const AttentionSite& site, const ops::Heads& heads,
+                    std::vector<at::Tensor>& carried) const override {
+    if (site.layer == 0) {
+      carried.push_back(heads.values);
+      return site.attend_cached(heads);
+    }
+    const Weights& weights = *site.weights;
+    const at::Tensor first = weights[kLogitsTensor].softmax(0).narrow(0, site.layer, 1).mul(weights[kScaleTensor]);
+    const at::Tensor mix = at::cat({first, weights[layer_tensor(site.layer, kValueMixTensor)]});
+    return site.attend_cached(
+        {heads.queries, heads.keys, ops::weighted_sum({carried[0], heads.values}, mix, heads.values.scalar_type())});
+  }
+
+ private:
+  static constexpr const char* kLogitsTensor = "model.value_plus_logits";
+  static constexpr const char* kScaleTensor = "model.value_plus_scale";
+
+  int64_t layers_;
+};
+
+}  // namespace
+
+PathwayDefinition resformer_plus_pathway() {
+  return {
+      .name = "resformer-plus",
+      .summary = "ResFormer whose layers compete, through a softmax, for the first layer's values",
+      .make_attention = construct<AttentionPathway, ResFormerPlus>,
+  };
+}
+
+}  // namespace depthroute
