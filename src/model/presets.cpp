@@ -46,7 +46,7 @@ std::vector<Preset> make_presets() {
   constexpr Training kValuePaper{10'000, 1024, 2048, 6e-4, 1200};
   constexpr Training kDeltaPaper{10'000, 32, 1024, 6e-4, 500};
   return {
-      make_preset("tiny", kQwen3, {6, 128, 4, 2, 384, 4096}, {400, 16, 128, 3e-3, 40}),
+      make_preset("tiny", kQwen3, {6, 128, 4, 2, 384, 4096}, {400, 16, 128, 3e-3, 150}),
       make_preset("small", kQwen3, {12, 256, 4, 2, 768, 4096}, {2000, 8, 256, 1e-3, 100}),
       make_preset("medium", kQwen3, {12, 768, 12, 6, 2304, 32'768}, {10'000, 2, 1024, 3e-4, 500}),
       make_preset("value-82m", kLlama, {8, 512, 8, 8, 1792, 50'277}, kValuePaper),

@@ -81,7 +81,7 @@ def test_the_run_folder_holds_the_resolved_settings_and_a_whole_model(finished):
     manifest = json.loads((finished / "run.json").read_text())
     config = json.loads((finished / "model" / "config.json").read_text())
     assert (manifest["format_version"], manifest["settings"]["steps"]) == (1, STEPS)
-    assert 0 < manifest["settings"]["warmup"] <= STEPS / 10
+    assert 0 < manifest["settings"]["warmup"] <= STEPS * 150 / 400 + 1  # the preset's share
     assert (config["vocab_size"], config["max_position_embeddings"], config["head_dim"]) == (320, 32, 16)
     assert config["eos_token_id"] is not None
     assert (finished / "model" / "tokenizer.json").is_file()

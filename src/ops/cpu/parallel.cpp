@@ -1,17 +1,18 @@
 #include "ops/cpu/parallel.h"
 
-#include <ATen/Parallel.h>
-
 #include <atomic>
 #include <exception>
 #include <vector>
 
+#include "ops/runtime.h"
+
 // Declared here because linters and some compilers come without <omp.h>.
 extern "C" int omp_get_thread_num() noexcept;
+extern "C" int omp_in_parallel() noexcept;
 
 namespace depthroute::ops::cpu {
 
-int64_t thread_count() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+int64_t thread_count() { return omp_in_parallel() != 0 ? 1 : ops::threads(); }
 
 void run_tasks(int64_t count, void (*function)(const void*, int64_t), const void* context) {
   const int64_t threads = thread_count();
