@@ -1,6 +1,7 @@
 """Fixtures for the tests that run the program: $DEPTHROUTE, or else build/depthroute."""
 
 import os
+import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -61,3 +62,10 @@ def refused(program: Path) -> Callable[..., str]:
         return errors[0]
 
     return refuse
+
+
+@pytest.fixture
+def model(fixtures: Path, tmp_path: Path) -> Path:
+    """A Qwen3 model with 61 ids, of which its tokenizer has 36."""
+    folder = shutil.copytree(fixtures / "conformance" / "transformers-qwen3", tmp_path / "my modèl")
+    return Path(shutil.copy(fixtures / "letters" / "tokenizer.json", folder)).parent

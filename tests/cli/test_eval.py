@@ -1,6 +1,5 @@
 import json
 import math
-import shutil
 import struct
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +9,6 @@ import pytest
 
 Run = Callable[..., CompletedProcess[str]]
 Refuse = Callable[..., str]
-
-
-@pytest.fixture
-def model(fixtures: Path, tmp_path: Path) -> Path:
-    """A Qwen3 model with 61 ids, of which its tokenizer has 36."""
-    folder = shutil.copytree(fixtures / "conformance" / "transformers-qwen3", tmp_path / "my modèl")
-    return Path(shutil.copy(fixtures / "letters" / "tokenizer.json", folder)).parent
 
 
 def write_tokens(path: Path, tokens: list[int]) -> Path:

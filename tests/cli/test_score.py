@@ -1,5 +1,4 @@
 import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
@@ -8,13 +7,6 @@ import pytest
 
 Run = Callable[..., CompletedProcess[str]]
 Refuse = Callable[..., str]
-
-
-@pytest.fixture
-def model(fixtures: Path, tmp_path: Path) -> Path:
-    """A Qwen3 model with 61 ids, of which its tokenizer has 36."""
-    folder = shutil.copytree(fixtures / "conformance" / "transformers-qwen3", tmp_path / "my modèl")
-    return Path(shutil.copy(fixtures / "letters" / "tokenizer.json", folder)).parent
 
 
 def test_text_scores_as_its_tokens(depthroute: Run, model: Path) -> None:
