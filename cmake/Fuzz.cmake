@@ -46,8 +46,8 @@ add_fuzz_batch(data src/data/*.cpp src/data/corpus/*.cpp src/infer/rows.cpp test
 add_fuzz_batch(model src/model/backbone.cpp src/model/config.cpp src/model/options.cpp src/model/*_table.cpp
   src/model/variant*.cpp src/model/attention/*.cpp src/model/stream/*.cpp)
 add_fuzz_batch(checkpoint src/checkpoint/*.cpp tests/fuzz/model_targets.cpp)
-add_fuzz_batch(run src/train/checkpoints.cpp src/train/checksums.cpp src/train/loss_scale.cpp src/train/manifest.cpp
-  src/train/metrics.cpp src/train/run.cpp src/train/work_folder.cpp src/study/study_folder.cpp src/report/content.cpp
+add_fuzz_batch(run src/run/checkpoints.cpp src/run/checksums.cpp src/train/loss_scale.cpp src/run/manifest.cpp
+  src/run/metrics.cpp src/run/run.cpp src/run/work_folder.cpp src/study/study_folder.cpp src/report/content.cpp
   src/report/curves.cpp src/report/run_inspector.cpp tests/fuzz/run_state_target.cpp)
 # A target of their own, so that they do not wait for the library.
 add_custom_target(sanitized_parsers DEPENDS ${fuzz_objects})

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from includes import includes_of, resolve
 
-ORDER = "base ops text data model checkpoint infer train inspect study report cli bindings".split()  # noqa: SIM905
+ORDER = (  # noqa: SIM905
+    "base ops text data model checkpoint infer distributed train retrofit run inspect bench study report cli bindings"
+).split()
 SOURCE_SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 
 

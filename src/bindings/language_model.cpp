@@ -5,7 +5,7 @@
 #include "infer/limits.h"
 #include "infer/score.h"
 #include "ops/runtime.h"
-#include "train/run_folder.h"
+#include "run/run_folder.h"
 
 namespace depthroute {
 

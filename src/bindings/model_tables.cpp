@@ -10,8 +10,8 @@
 #include "bindings/python_values.h"
 #include "checkpoint/tensor_layout.h"
 #include "model/stream/pathway.h"
-#include "train/retrofit.h"
-#include "train/run_folder.h"
+#include "retrofit/retrofit.h"
+#include "run/run_folder.h"
 
 namespace depthroute::bindings {
 namespace {

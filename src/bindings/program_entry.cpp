@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cli/program.h"
-#include "train/process_group.h"
+#include "distributed/process_group.h"
 
 // `group` names a torch.distributed process group. `report` is given any error, and need not return.
 extern "C" int depthroute_run_rank(int count, const char* const* words, const char* group, int local_rank,

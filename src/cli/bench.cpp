@@ -5,9 +5,9 @@
 #include "cli/commands.h"
 #include "cli/train_flags.h"
 #include "infer/limits.h"
-#include "study/generation_benchmark.h"
-#include "study/step_benchmark.h"
-#include "train/run_folder.h"
+#include "bench/generation_benchmark.h"
+#include "bench/step_benchmark.h"
+#include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {

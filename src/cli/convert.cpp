@@ -1,11 +1,11 @@
-#include "train/convert.h"
+#include "retrofit/convert.h"
 
 #include <iostream>
 
 #include "base/progress.h"
 #include "cli/commands.h"
 #include "cli/runtime_flags.h"
-#include "train/run_folder.h"
+#include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {

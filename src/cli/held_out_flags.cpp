@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "infer/limits.h"
-#include "train/work_folder.h"
+#include "run/work_folder.h"
 
 namespace depthroute::cli {
 namespace {

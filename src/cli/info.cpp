@@ -12,7 +12,7 @@
 #include "model/presets.h"
 #include "ops/runtime.h"
 #include "train/memory_report.h"
-#include "train/run_folder.h"
+#include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {

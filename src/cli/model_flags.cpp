@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "checkpoint/model_folder.h"
-#include "train/run_folder.h"
+#include "run/run_folder.h"
 
 namespace depthroute::cli {
 

@@ -19,7 +19,7 @@
 #include "cli/commands.h"
 #include "cli/rank_flags.h"
 #include "ops/runtime.h"
-#include "train/interrupt.h"
+#include "run/interrupt.h"
 
 namespace depthroute::cli {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/runtime_flags.h"
-#include "train/ranks.h"
+#include "distributed/ranks.h"
 
 namespace depthroute::cli {
 

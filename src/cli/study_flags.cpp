@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "train/run_folder.h"
+#include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {

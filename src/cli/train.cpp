@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/rank_flags.h"
 #include "cli/train_flags.h"
-#include "train/run.h"
+#include "run/run.h"
 
 namespace depthroute::cli {
 namespace {

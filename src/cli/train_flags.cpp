@@ -6,10 +6,10 @@
 #include "checkpoint/model_folder.h"
 #include "cli/rank_flags.h"
 #include "infer/limits.h"
-#include "train/device.h"
+#include "ops/device.h"
 #include "train/memory.h"
-#include "train/retrofit.h"
-#include "train/run_folder.h"
+#include "retrofit/retrofit.h"
+#include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "cli/shape_flags.h"
 #include "data/dataset.h"
 #include "model/presets.h"
-#include "train/plan.h"
+#include "run/plan.h"
 
 namespace depthroute::cli {
 

@@ -8,9 +8,9 @@
 #include "base/format_version.h"
 #include "checkpoint/model_folder.h"
 #include "report/curves.h"
-#include "train/checkpoints.h"
-#include "train/metrics.h"
-#include "train/work_folder.h"
+#include "run/checkpoints.h"
+#include "run/metrics.h"
+#include "run/work_folder.h"
 
 namespace depthroute {
 namespace {

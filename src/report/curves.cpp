@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "study/statistics.h"
-#include "train/metrics.h"
+#include "run/metrics.h"
 
 namespace depthroute {
 namespace {

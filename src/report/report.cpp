@@ -7,7 +7,7 @@
 #include "base/strings.h"
 #include "report/content.h"
 #include "report/page.h"
-#include "train/work_folder.h"
+#include "run/work_folder.h"
 
 namespace depthroute {
 

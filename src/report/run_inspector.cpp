@@ -8,9 +8,9 @@
 #include "checkpoint/model_folder.h"
 #include "data/dataset.h"
 #include "inspect/diagnostics.h"
-#include "train/checkpoints.h"
-#include "train/manifest.h"
-#include "train/work_folder.h"
+#include "run/checkpoints.h"
+#include "run/manifest.h"
+#include "run/work_folder.h"
 
 namespace depthroute {
 namespace {

@@ -11,9 +11,9 @@
 #include "study/results_json.h"
 #include "study/shared_runs.h"
 #include "study/study_folder.h"
-#include "train/checkpoints.h"
-#include "train/manifest.h"
-#include "train/run.h"
+#include "run/checkpoints.h"
+#include "run/manifest.h"
+#include "run/run.h"
 
 namespace depthroute {
 namespace {

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "data/dataset.h"
 #include "study/study_plan.h"
-#include "train/ranks.h"
+#include "distributed/ranks.h"
 
 namespace depthroute {
 

@@ -9,7 +9,7 @@
 #include "model/tensor_table.h"
 #include "study/comparison.h"
 #include "study/results_report.h"
-#include "study/step_benchmark.h"
+#include "bench/step_benchmark.h"
 #include "train/memory.h"
 
 namespace depthroute {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/strings.h"
-#include "train/median.h"
+#include "base/median.h"
 
 namespace depthroute {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/files.h"
 #include "study/statistics.h"
 #include "study/sweep.h"
-#include "train/metrics.h"
+#include "run/metrics.h"
 
 namespace depthroute {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "study/scaling.h"
-#include "train/median.h"
+#include "base/median.h"
 
 namespace depthroute {
 namespace {

@@ -5,7 +5,7 @@
 #include <system_error>
 
 #include "base/error.h"
-#include "train/interrupt.h"
+#include "run/interrupt.h"
 
 namespace depthroute {
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "base/files.h"
-#include "train/ranks.h"
+#include "distributed/ranks.h"
 
 namespace depthroute {
 

@@ -8,7 +8,7 @@
 #include "checkpoint/model_folder.h"
 #include "infer/random_tokens.h"
 #include "ops/runtime.h"
-#include "train/median.h"
+#include "base/median.h"
 #include "train/trainer.h"
 
 namespace depthroute {

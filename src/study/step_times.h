@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "train/plan.h"
+#include "run/plan.h"
 
 namespace depthroute {
 

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
-#include "train/manifest.h"
+#include "run/manifest.h"
 
 namespace depthroute {
 namespace {

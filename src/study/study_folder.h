@@ -6,7 +6,7 @@
 #include "data/dataset.h"
 #include "study/step_times.h"
 #include "study/study_plan.h"
-#include "train/work_folder.h"
+#include "run/work_folder.h"
 
 namespace depthroute {
 

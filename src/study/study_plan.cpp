@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/strings.h"
-#include "study/contenders.h"
+#include "bench/contenders.h"
 
 namespace depthroute {
 namespace {

@@ -10,7 +10,7 @@
 #include "data/dataset.h"
 #include "study/design.h"
 #include "study/step_times.h"
-#include "train/plan.h"
+#include "run/plan.h"
 
 namespace depthroute {
 

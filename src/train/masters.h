@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "model/model.h"
-#include "train/gradient_reducer.h"
-#include "train/parts.h"
-#include "train/ranks.h"
+#include "distributed/gradient_reducer.h"
+#include "distributed/sharding.h"
+#include "distributed/ranks.h"
 #include "train/tensor_rates.h"
 
 namespace depthroute {

@@ -8,8 +8,8 @@
 #include "base/strings.h"
 #include "infer/footprint.h"
 #include "model/tensor_table.h"
-#include "train/device.h"
-#include "train/parts.h"
+#include "ops/device.h"
+#include "distributed/sharding.h"
 
 namespace depthroute {
 namespace {

@@ -14,7 +14,7 @@
 #include "checkpoint/safetensors.h"
 #include "checkpoint/safetensors_header.h"
 #include "train/diverged.h"
-#include "train/parts.h"
+#include "distributed/sharding.h"
 
 namespace depthroute {
 namespace {

@@ -11,7 +11,7 @@
 #include "model/weights.h"
 #include "ops/adamw/adamw.h"
 #include "train/loss_scale.h"
-#include "train/ranks.h"
+#include "distributed/ranks.h"
 #include "train/settings.h"
 
 namespace depthroute {

@@ -9,12 +9,12 @@
 
 #include "base/error.h"
 #include "model/model.h"
-#include "train/device.h"
+#include "ops/device.h"
 #include "train/diverged.h"
 #include "train/gradient_norms.h"
 #include "train/masters.h"
 #include "train/optimizer.h"
-#include "train/ranks.h"
+#include "distributed/ranks.h"
 #include "train/settings.h"
 
 namespace depthroute {

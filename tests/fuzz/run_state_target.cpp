@@ -5,9 +5,9 @@
 #include "fuzz/targets.h"
 #include "report/content.h"
 #include "study/study_folder.h"
-#include "train/checkpoints.h"
-#include "train/checksums.h"
-#include "train/run.h"
+#include "run/checkpoints.h"
+#include "run/checksums.h"
+#include "run/run.h"
 
 namespace depthroute::fuzz {
 namespace {

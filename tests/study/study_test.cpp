@@ -3,14 +3,14 @@
 #include <set>
 
 #include "model/presets.h"
-#include "study/contenders.h"
+#include "bench/contenders.h"
 #include "study/design.h"
 #include "study/power_law.h"
 #include "study/results_csv.h"
 #include "study/results_json.h"
 #include "study/results_report.h"
 #include "study/statistics.h"
-#include "study/step_benchmark.h"
+#include "bench/step_benchmark.h"
 #include "support/scratch.h"
 
 namespace depthroute {

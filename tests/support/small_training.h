@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/random.h"
-#include "train/plan.h"
+#include "run/plan.h"
 
 namespace depthroute::testing {
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "ops/runtime.h"
-#include "train/ranks.h"
+#include "distributed/ranks.h"
 
 namespace depthroute::testing {
 

@@ -1,7 +1,7 @@
 #include "train/schedule.h"
 
 #include "support/scratch.h"
-#include "train/median.h"
+#include "base/median.h"
 
 namespace depthroute {
 namespace {

@@ -1,0 +1,203 @@
+#include "bench/generation_benchmark.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/progress.h"
+#include "base/strings.h"
+#include "checkpoint/model_folder.h"
+#include "infer/decoding.h"
+#include "infer/footprint.h"
+#include "infer/random_tokens.h"
+#include "ops/peaks.h"
+#include "ops/runtime.h"
+
+namespace depthroute {
+namespace {
+
+ModelConfig config_for(const GenerationBenchmark& benchmark, const Variant& variant) {
+  ModelConfig config = benchmark.model;
+  config.variant = variant;
+  config.eos_tokens.clear();
+  validate(config);
+  return config;
+}
+
+void require_room(const GenerationBenchmark& benchmark) {
+  const auto tokens = static_cast<double>(benchmark.batch * (benchmark.prompt_tokens + benchmark.new_tokens));
+  double weights = 0;
+  double cache = 0;
+  for (const Contender& contender : benchmark.contenders) {
+    const Footprint size = footprint(config_for(benchmark, contender.variant), benchmark.placement.dtype);
+    weights = std::max(weights, static_cast<double>(size.weight_bytes));
+    cache += tokens * static_cast<double>(size.kv_bytes_per_token);
+  }
+  require(!benchmark.placement.device.is_cpu() || weights + cache <= static_cast<double>(usable_memory_bytes()),
+          "the weights and the variants' caches need ",
+          format_bytes(static_cast<int64_t>(std::min(weights + cache, 1e18))), ", and this machine has ",
+          format_bytes(usable_memory_bytes()),
+          "; choose a smaller model, fewer --variants, or lower --batch or --prompt-tokens");
+}
+
+Model source_model(const GenerationBenchmark& benchmark) {
+  const ModelConfig config = config_for(benchmark, benchmark.model.variant);
+  if (benchmark.folder) return load_model(*benchmark.folder, config, benchmark.placement);
+  Model model(config, benchmark.placement);
+  model.initialize(/*seed=*/0);
+  return model;
+}
+
+// With the source's weights, and starting values for those that it lacks. It reads the very same memory: two copies can
+// differ in speed by more than a pathway costs.
+Model as_variant(const Model& source, const ModelConfig& config) {
+  if (config.variant.full_name() == source.config().variant.full_name()) return source;
+  Model model(config, source.placement(), &source.weights());
+  for (const Parameter& parameter : model.weights().parameters()) {
+    const at::Tensor stored = source.weights().find(parameter.spec.name);
+    if (stored.defined() && stored.sizes() == parameter.value.sizes()) {
+      if (!stored.is_alias_of(parameter.value)) parameter.value.copy_(stored);
+    } else {
+      initialize(parameter, /*seed=*/0, config.init_std);
+    }
+  }
+  return model;
+}
+
+GenerationRules greedy_rules(const Model& model, int64_t steps) {
+  return {model.config(), std::nullopt, {.max_tokens = steps + 1, .sampling = {.temperature = 0}}};
+}
+
+int64_t memory_in_use() {
+  ops::release_free_buffers();
+  return resident_memory_bytes();
+}
+
+// This also warms up the kernels of both phases.
+int64_t measure_cache(const Model& model, std::span<const Prompt> prompts) {
+  const GenerationRules rules = greedy_rules(model, /*steps=*/2);
+  std::optional<Decoding> decoding(std::in_place, model, rules, prompts);
+  decoding->step();
+  const int64_t with_cache = memory_in_use();
+  decoding.reset();
+  return std::max<int64_t>(with_cache - memory_in_use(), 0);
+}
+
+// What the work adds to the average of `steps` steps.
+template <typename Work>
+StepProfile time_part(int64_t steps, bool profile, const Work& work) {
+  if (profile) ops::start_profile();
+  const Stopwatch stopwatch;
+  work();
+  const double seconds = stopwatch.seconds();
+  std::vector<ops::KernelProfile> kernels = ops::stop_profile();
+  double flops = 0;
+  for (const ops::KernelProfile& kernel : kernels) flops += kernel.flops;
+  return per_step(std::move(kernels), seconds, flops, steps);
+}
+
+struct Entrant {
+  Model model;
+  GenerationRules rules;
+  int64_t resident_cache_bytes = 0;
+  std::vector<StepProfile> prefills = {};
+  std::vector<StepProfile> decodes = {};
+};
+
+// They take turns every few steps, so that a drift in the machine's speed touches all alike.
+void run_round(const GenerationBenchmark& benchmark, std::vector<Entrant>& entrants, std::span<const Prompt> prompts) {
+  constexpr int64_t kStepsInTurn = 8;
+  std::vector<std::optional<Decoding>> decodings(entrants.size());
+  for (size_t index = 0; index < entrants.size(); ++index) {
+    Entrant& entrant = entrants[index];
+    const auto prefill = [&] { decodings[index].emplace(entrant.model, entrant.rules, prompts); };
+    entrant.prefills.push_back(time_part(1, benchmark.profile, prefill));
+    entrant.decodes.emplace_back();
+  }
+  for (int64_t left = benchmark.new_tokens; left > 0; left -= kStepsInTurn) {
+    for (size_t index = 0; index < entrants.size(); ++index) {
+      const auto turn = [&] {
+        for (int64_t step = 0; step < std::min(left, kStepsInTurn); ++step) decodings[index]->step();
+      };
+      accumulate(entrants[index].decodes.back(), time_part(benchmark.new_tokens, benchmark.profile, turn));
+    }
+  }
+}
+
+std::vector<Entrant> race(const GenerationBenchmark& benchmark) {
+  const at::Tensor ids = random_tokens(benchmark.batch, benchmark.prompt_tokens, benchmark.model.vocab, /*seed=*/0);
+  const std::vector<Token> tokens(ids.data_ptr<int64_t>(), ids.data_ptr<int64_t>() + ids.numel());
+  std::vector<Prompt> prompts;
+  prompts.reserve(benchmark.batch);
+  for (int64_t row = 0; row < benchmark.batch; ++row) {
+    prompts.push_back({std::span(tokens).subspan(row * benchmark.prompt_tokens, benchmark.prompt_tokens), row});
+  }
+
+  Progress progress("timing", benchmark.rounds + std::ssize(benchmark.contenders));
+  int64_t turns = 0;
+  const Model source = source_model(benchmark);
+  std::vector<Entrant> entrants;
+  for (const Contender& contender : benchmark.contenders) {
+    const Model model = as_variant(source, config_for(benchmark, contender.variant));
+    entrants.push_back({model, greedy_rules(model, benchmark.new_tokens), measure_cache(model, prompts)});
+    progress.update(++turns, contender.name);
+  }
+  for (int64_t round = 0; round < benchmark.rounds; ++round) {
+    run_round(benchmark, entrants, prompts);
+    progress.update(++turns);
+  }
+  return entrants;
+}
+
+// A table that is only looked up gives a step a row or two, and not its whole size.
+int64_t multiplied_weight_bytes(const Model& model) {
+  int64_t bytes = 0;
+  for (const Parameter& parameter : model.weights().parameters()) {
+    const std::string& name = parameter.spec.name;
+    const bool is_looked_up = name == kPositionsTensor || (name == kEmbeddingTensor && !model.config().tied);
+    if (!is_looked_up) bytes += static_cast<int64_t>(parameter.value.nbytes());
+  }
+  return bytes;
+}
+
+GenerationMeasurement summarize(const GenerationBenchmark& benchmark, const std::string& name, const Entrant& entrant,
+                                const Entrant& baseline) {
+  const Footprint size = footprint(entrant.model.config(), benchmark.placement.dtype);
+  const int64_t bytes_per_position = benchmark.batch * size.kv_bytes_per_token;
+  const int64_t average_cache = bytes_per_position * (2 * benchmark.prompt_tokens + benchmark.new_tokens + 1) / 2;
+  GenerationMeasurement measured = {
+      .name = name,
+      .parameters = size.parameters,
+      .prefill = {speed_of(entrant.prefills, baseline.prefills, benchmark.batch * benchmark.prompt_tokens),
+                  median_round(entrant.prefills)},
+      .decode = {speed_of(entrant.decodes, baseline.decodes, benchmark.batch), median_round(entrant.decodes)},
+      .bytes_per_step = multiplied_weight_bytes(entrant.model) + average_cache,
+      .cache_bytes = bytes_per_position * benchmark.prompt_tokens,
+      .resident_cache_bytes = entrant.resident_cache_bytes};
+  measured.decode.profile.whole.bytes = static_cast<double>(measured.bytes_per_step);
+  return measured;
+}
+
+std::vector<GenerationMeasurement> measure(const GenerationBenchmark& benchmark) {
+  const std::vector<Entrant> entrants = race(benchmark);
+  std::vector<GenerationMeasurement> measurements;
+  measurements.reserve(entrants.size());
+  for (size_t index = 0; index < entrants.size(); ++index) {
+    measurements.push_back(summarize(benchmark, benchmark.contenders[index].name, entrants[index], entrants.front()));
+  }
+  return measurements;
+}
+
+}  // namespace
+
+GenerationResults run_generation_benchmark(const GenerationBenchmark& benchmark) {
+  require_room(benchmark);
+  GenerationResults results = {measure(benchmark), std::nullopt};
+  if (!benchmark.placement.device.is_cpu()) return results;
+  // The models are gone by now, so the buffer takes their place.
+  results.peaks = {.flops_per_second = benchmark.profile ? ops::measure_arithmetic(benchmark.placement.dtype) : 0,
+                   .bytes_per_second = ops::measure_reading(results.measurements.front().bytes_per_step)};
+  return results;
+}
+
+}  // namespace depthroute

@@ -1,0 +1,92 @@
+#include "distributed/process_group.h"
+
+#include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+
+namespace depthroute {
+namespace {
+
+template <typename Call>
+auto with_contact(const Call& call) {
+  const auto lose = [](std::string_view reason) {
+    return LostContact(concat("lost contact with another rank (", reason.substr(0, reason.find('\n')),
+                              "); the same command resumes from the last checkpoint"));
+  };
+  try {
+    return call();
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (const c10::Error& error) {
+    throw lose(error.what_without_backtrace());
+  } catch (const std::runtime_error& error) {  // Gloo's
+    throw lose(error.what());
+  }
+}
+
+// Before 2.13, torch has other names for these two.
+template <typename Group>
+auto begin_reduce_scatter(Group& group, at::Tensor& part, at::Tensor& whole) {
+  if constexpr (requires { group.reduce_scatter_single(part, whole); }) {
+    return group.reduce_scatter_single(part, whole);
+  } else {
+    return group._reduce_scatter_base(part, whole);
+  }
+}
+
+template <typename Group>
+auto begin_all_gather(Group& group, at::Tensor& whole, at::Tensor& part) {
+  if constexpr (requires { group.all_gather_single(whole, part); }) {
+    return group.all_gather_single(whole, part);
+  } else {
+    return group._allgather_base(whole, part);
+  }
+}
+
+class GroupRanks final : public Ranks {
+ public:
+  GroupRanks(c10::intrusive_ptr<c10d::ProcessGroup> group, int64_t local_rank, int64_t local_count)
+      : Ranks({group->getRank(), group->getSize(), local_rank, local_count}), group_(std::move(group)) {}
+
+  void sum(const at::Tensor& tensor) override {
+    begin({tensor}, [this](Tensors& tensors) { return group_->allreduce(tensors); })();
+  }
+
+  void broadcast(const at::Tensor& tensor) override {
+    begin({tensor}, [this](Tensors& tensors) { return group_->broadcast(tensors); })();
+  }
+
+  Wait reduce_scatter(const at::Tensor& part, const at::Tensor& whole) override {
+    return begin({part, whole}, [this](Tensors& both) { return begin_reduce_scatter(*group_, both[0], both[1]); });
+  }
+
+  Wait all_gather(const at::Tensor& whole, const at::Tensor& part) override {
+    return begin({whole, part}, [this](Tensors& both) { return begin_all_gather(*group_, both[0], both[1]); });
+  }
+
+  int64_t add_to_counter(const std::string& name, int64_t amount) override {
+    return with_contact([&] { return group_->getStore()->add("counter/" + name, amount); });
+  }
+
+ private:
+  using Tensors = std::vector<at::Tensor>;
+
+  // The wait keeps the tensors, which the backend's own threads or streams use until then.
+  template <typename Start>
+  static Wait begin(Tensors tensors, const Start& start) {
+    c10::intrusive_ptr<c10d::Work> work = with_contact([&] { return start(tensors); });
+    return [work = std::move(work), kept = std::move(tensors)] { with_contact([&] { work->wait(); }); };
+  }
+
+  c10::intrusive_ptr<c10d::ProcessGroup> group_;
+};
+
+}  // namespace
+
+std::unique_ptr<Ranks> find_process_group(const std::string& name, int64_t local_rank, int64_t local_count) {
+  return std::make_unique<GroupRanks>(c10d::resolve_process_group(name), local_rank, local_count);
+}
+
+}  // namespace depthroute

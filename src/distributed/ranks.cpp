@@ -1,0 +1,53 @@
+#include "distributed/ranks.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/full.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "base/error.h"
+
+namespace depthroute {
+
+Ranks& Ranks::alone() {
+  static LoneRank rank;
+  return rank;
+}
+
+int64_t Ranks::largest(int64_t value) {
+  if (count() == 1) return value;
+  const at::Tensor all = at::empty({count()}, at::kLong);
+  all_gather(all, at::full({1}, value, at::kLong))();
+  return all.max().item<int64_t>();
+}
+
+void Ranks::meet(const std::function<void()>& meanwhile) { share(nullptr, meanwhile); }
+
+Json Ranks::share(const Json& value, const std::function<void()>& meanwhile) {
+  constexpr std::chrono::milliseconds kLongestPause(200);
+  if (count() == 1) return value;
+  const std::string arrivals = concat("meeting ", ++meetings_);
+  std::chrono::milliseconds pause(1);
+  for (int64_t arrived = add_to_counter(arrivals, 1); arrived < count(); arrived = add_to_counter(arrivals, 0)) {
+    if (meanwhile) meanwhile();
+    std::this_thread::sleep_for(pause);
+    pause = std::min(2 * pause, kLongestPause);
+  }
+  std::string text = is_first() ? to_json_line(value) : "";
+  text.resize(largest(std::ssize(text)));
+  broadcast(at::from_blob(text.data(), {std::ssize(text)}, at::kByte));
+  return parse_json(text, "a message from rank 0");
+}
+
+Ranks::Wait LoneRank::reduce_scatter(const at::Tensor& part, const at::Tensor& whole) {
+  return [part, whole] { part.copy_(whole); };
+}
+
+Ranks::Wait LoneRank::all_gather(const at::Tensor& whole, const at::Tensor& part) {
+  return [part, whole] { whole.copy_(part); };
+}
+
+}  // namespace depthroute

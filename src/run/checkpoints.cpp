@@ -1,0 +1,192 @@
+#include "run/checkpoints.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <iomanip>
+#include <ranges>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/file_error.h"
+#include "base/json.h"
+#include "base/progress.h"
+#include "base/strings.h"
+#include "checkpoint/model_folder.h"
+#include "run/checksums.h"
+
+namespace depthroute {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kKept = 2;
+constexpr std::string_view kPrefix = "step-";
+constexpr std::string_view kCheckpoints = "checkpoints";
+constexpr std::string_view kStateFile = "state.json";
+
+std::string folder_name(int64_t step) { return concat(kPrefix, std::setw(6), std::setfill('0'), step); }
+
+std::vector<Path> entries_of(const Path& folder) {
+  return fs::exists(folder) ? list_folder(folder) : std::vector<Path>();
+}
+
+// Oldest first.
+std::vector<Checkpoint> list_checkpoints(const Path& run) {
+  std::vector<Checkpoint> checkpoints;
+  for (const Path& entry : entries_of(run / kCheckpoints)) {
+    const std::string name = entry.filename().string();
+    const std::optional<int64_t> step = name.starts_with(kPrefix) ? parse_integer(name.substr(kPrefix.size())) : 0;
+    if (step && *step > 0 && name == folder_name(*step)) checkpoints.push_back({entry, *step});
+  }
+  std::ranges::sort(checkpoints, {}, &Checkpoint::step);
+  return checkpoints;
+}
+
+// Empty but on the first rank. What is gathered waits in main memory, since a device would have no room for it.
+StoredTensors gather_weights(const Trainer& trainer) {
+  Ranks& ranks = trainer.ranks();
+  StoredTensors tensors;
+  for (size_t index = 0; index < trainer.masters().parts().size(); ++index) {
+    const auto& [spec, weight] = trainer.model().weights().parameters()[index];
+    const bool is_whole = weight.scalar_type() == at::kFloat;
+    const at::Tensor whole =
+        is_whole ? weight.detach() : gather_whole(spec, trainer.masters().parts()[index].value, ranks);
+    if (!ranks.is_first()) continue;
+    if (!whole.sum().isfinite().item<bool>()) throw Diverged(trainer.steps_done(), "a weight");
+    tensors.emplace(spec.name, is_whole ? whole : whole.cpu());
+  }
+  return tensors;
+}
+
+// Gives its new name, which starts with the old and `suffix`.
+Path set_aside(const Path& folder, std::string_view suffix) {
+  Path aside = concat(folder, suffix);
+  for (int64_t copy = 2; fs::exists(aside); ++copy) aside = concat(folder, suffix, "-", copy);
+  if (rename(folder.c_str(), aside.c_str()) != 0) fail_to("rename", folder);
+  return aside;
+}
+
+void link_model(const Path& run, const Checkpoint& checkpoint) {
+  const Path target = checkpoint.model_folder().lexically_relative(run);
+  const Path link = run / "model";
+  const Path fresh = run / ".model";
+  std::error_code error;
+  if (fs::read_symlink(link, error) == target) return;
+  if (fs::is_directory(fs::symlink_status(link, error))) {
+    notify(
+        concat("moved ", link, " to ", set_aside(link, ".old"), ", since copying the run made a folder of that link"));
+  }
+  fs::remove_all(fresh, error);
+  fs::create_directory_symlink(target, fresh, error);
+  if (!error) fs::rename(fresh, link, error);
+  // Some file systems have no links, and nothing of ours depends on this one.
+  if (error) warn(concat("cannot link ", link, " to ", target, ": ", error.message()));
+}
+
+}  // namespace
+
+int64_t Checkpoint::peak_memory_bytes() const {
+  const Path file = folder / kStateFile;
+  const Json state = read_json_file(file);
+  return JsonFields(state, file.string()).get<int64_t>("peak_memory_bytes");
+}
+
+Trainer Checkpoint::restore(const RunPlan& plan, Ranks& ranks) const {
+  try {
+    Trainer trainer = trainer_of_folder(model_folder(), plan, ranks);
+    trainer.optimizer().load_moments(optimizer_file());
+    const Json state = ranks.share(ranks.is_first() ? read_json_file(folder / kStateFile) : Json());
+    trainer.optimizer().restore(step, JsonFields(state, (folder / kStateFile).string()));
+    return trainer;
+  } catch (const LostContact&) {
+    throw;
+  } catch (const Error& error) {
+    fail(error.what(), "; remove ", folder, " to resume from before it");
+  }
+}
+
+std::optional<Path> run_of_model(const Path& model) {
+  const Path checkpoints = model.parent_path().parent_path();
+  if (checkpoints.filename() != kCheckpoints) return std::nullopt;
+  return checkpoints.has_parent_path() ? checkpoints.parent_path() : ".";
+}
+
+std::optional<Checkpoint> latest_checkpoint(const Path& run) {
+  const std::vector<Checkpoint> checkpoints = list_checkpoints(run);
+  if (checkpoints.empty()) return std::nullopt;
+  return checkpoints.back();
+}
+
+std::optional<Checkpoint> latest_intact_checkpoint(const Path& run, int64_t last_step) {
+  const std::vector<Checkpoint> checkpoints = list_checkpoints(run);
+  std::vector<std::string> faults;
+  for (const Checkpoint& checkpoint : std::views::reverse(checkpoints)) {
+    const auto matters = [&](const Path& file) {
+      return checkpoint.step < last_step || file != checkpoint.optimizer_file().filename();
+    };
+    if (const std::optional<std::string> fault = find_changed_file(checkpoint.folder, matters)) {
+      faults.push_back(*fault);
+      continue;
+    }
+    for (const std::string& fault : faults) {
+      warn(concat("a checkpoint is damaged: ", fault, "; using that of step ", checkpoint.step));
+    }
+    return checkpoint;
+  }
+  require(faults.empty(), "every checkpoint of ", run, " is damaged: ", join(faults, "; "),
+          ". Restore one; or name a checkpoint's model/ folder, which is read unchecked");
+  return std::nullopt;
+}
+
+void set_aside_checkpoints_after(const Path& run, int64_t step) {
+  for (const Checkpoint& checkpoint : list_checkpoints(run)) {
+    if (checkpoint.step <= step) continue;
+    notify(concat("moved the damaged checkpoint to ", set_aside(checkpoint.folder, ".damaged")));
+  }
+}
+
+void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& plan, int64_t peak_memory_bytes) {
+  Ranks& ranks = trainer.ranks();
+  const int64_t step = trainer.steps_done();
+  StoredTensors weights = gather_weights(trainer);
+  std::optional<AtomicFolder> folder;
+  Checkpoint staged;
+  if (ranks.is_first()) {
+    staged = {folder.emplace(run / kCheckpoints / folder_name(step)).staging(), step};
+    std::error_code error;
+    if (!fs::create_directory(staged.model_folder(), error)) fail_to("create", staged.model_folder(), error);
+    save_model(staged.model_folder(), std::exchange(weights, {}), trainer.model().config(), plan.tokenizer);
+  }
+  // The others wait out a slow disk in these meetings, which have no time limit.
+  ranks.meet();
+  trainer.optimizer().save_moments(staged.optimizer_file());
+  if (folder) {
+    Json state = {{"step", step}, {"peak_memory_bytes", peak_memory_bytes}};
+    state.update(trainer.optimizer().state());
+    write_json_file(staged.folder / kStateFile, state);
+    write_checksums(staged.folder);
+    folder->commit();
+    tidy_checkpoints(run);
+  }
+  ranks.meet();
+}
+
+void tidy_checkpoints(const Path& run) {
+  const std::vector<Checkpoint> checkpoints = list_checkpoints(run);
+  if (!checkpoints.empty()) link_model(run, checkpoints.back());
+
+  // Hidden names are those of checkpoints being written or removed.
+  const std::string hidden = concat(".", kPrefix);
+  for (const Path& entry : entries_of(run / kCheckpoints)) {
+    if (entry.filename().string().starts_with(hidden)) fs::remove_all(entry);
+  }
+  for (size_t index = 0; index + kKept < checkpoints.size(); ++index) {
+    const Path doomed = run / kCheckpoints / concat(hidden, "old");
+    fs::rename(checkpoints[index].folder, doomed);
+    fs::remove_all(doomed);
+  }
+}
+
+}  // namespace depthroute

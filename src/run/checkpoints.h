@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/files.h"
+#include "run/plan.h"
+#include "train/trainer.h"
+
+namespace depthroute {
+
+// RUN/checkpoints/step-N: a Hugging Face folder, the optimizer's state, state.json and their checksums. It appears
+// whole or not at all.
+struct Checkpoint {
+  Path folder;
+  int64_t step = 0;
+
+  Path model_folder() const { return folder / "model"; }
+  Path optimizer_file() const { return folder / "optimizer.safetensors"; }
+  // The most that training has held, up to this step.
+  int64_t peak_memory_bytes() const;
+  // Only the first rank reads the folder.
+  Trainer restore(const RunPlan& plan, Ranks& ranks = Ranks::alone()) const;
+};
+
+// The run of which this path names a checkpoint's model, whether or not that is still there.
+std::optional<Path> run_of_model(const Path& model);
+
+// By its name alone.
+std::optional<Checkpoint> latest_checkpoint(const Path& run);
+
+// The latest that matches its checksums, with a warning for each later one. Fails if all are damaged. The optimizer's
+// state is needed only before `last_step`, so that users may delete it from a finished run.
+std::optional<Checkpoint> latest_intact_checkpoint(const Path& run, int64_t last_step = 0);
+
+// Renames the checkpoints after `step` to step-N.damaged, where nothing reads or prunes them.
+void set_aside_checkpoints_after(const Path& run, int64_t step);
+
+// All ranks call it, and the first writes. That one throws Diverged rather than store a number that is not finite.
+void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& plan, int64_t peak_memory_bytes);
+
+// Points RUN/model at the latest checkpoint, and removes all but the last two and whatever a killed run left half done.
+void tidy_checkpoints(const Path& run);
+
+}  // namespace depthroute

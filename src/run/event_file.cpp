@@ -1,0 +1,100 @@
+// An event file is a sequence of checksummed records, each an Event in protobuf's wire format. The few fields that
+// scalars need do not justify a dependency on protobuf and its compiler.
+
+#include "run/event_file.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <chrono>
+#include <iomanip>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace depthroute {
+namespace {
+
+// The numbers of the fields in TensorBoard's event.proto and summary.proto.
+enum class ProtoField : std::uint8_t {
+  event_wall_time = 1,
+  event_step = 2,
+  event_file_version = 3,
+  event_summary = 5,
+  event_session_log = 7,
+  session_log_status = 1,
+  summary_value = 1,
+  value_tag = 1,
+  value_simple_value = 2,
+};
+enum class WireType : std::uint8_t { varint = 0, fixed64 = 1, bytes = 2, fixed32 = 5 };
+constexpr uint64_t kSessionStart = 1;
+
+template <typename Number>
+std::string little_endian(Number number) {
+  static_assert(std::endian::native == std::endian::little);
+  const auto bytes = std::bit_cast<std::array<char, sizeof number>>(number);
+  return {bytes.begin(), bytes.end()};
+}
+
+std::string varint(uint64_t number) {
+  std::string bytes;
+  for (; number >= 0x80; number >>= 7U) bytes += static_cast<char>(number | 0x80U);
+  return bytes + static_cast<char>(number);
+}
+
+std::string proto_field(ProtoField field, WireType type, const std::string& value) {
+  const std::string key = varint((static_cast<uint64_t>(field) << 3U) | static_cast<uint64_t>(type));
+  return key + (type == WireType::bytes ? varint(value.size()) : "") + value;
+}
+
+// CRC-32C, rotated and offset as the format asks.
+std::string masked_checksum(std::string_view bytes) {
+  uint32_t crc = ~0U;
+  for (const char byte : bytes) {
+    crc ^= static_cast<unsigned char>(byte);
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) * 0x82F63B78U);
+  }
+  return little_endian<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8U);
+}
+
+// TensorBoard reads the files in the order of their names, which a clock could upset.
+Path next_event_file(const Path& run) {
+  constexpr std::string_view kStart = "events.out.tfevents.";
+  int64_t last = 0;
+  for (const Path& entry : list_folder(run)) {
+    const std::string name = entry.filename().string();
+    if (name.starts_with(kStart)) last = std::max(last, parse_integer(name.substr(kStart.size())).value_or(0));
+  }
+  return run / concat(kStart, std::setw(6), std::setfill('0'), last + 1);
+}
+
+}  // namespace
+
+EventFile::EventFile(const Path& run, int64_t first_step) : file_(next_event_file(run)) {
+  write_event(0, proto_field(ProtoField::event_file_version, WireType::bytes, "brain.Event:2"));
+  const std::string status = proto_field(ProtoField::session_log_status, WireType::varint, varint(kSessionStart));
+  write_event(first_step, proto_field(ProtoField::event_session_log, WireType::bytes, status));
+}
+
+void EventFile::add(int64_t step, const TaggedScalars& scalars) const {
+  std::string summary;
+  for (const auto& [tag, value] : scalars) {
+    summary += proto_field(
+        ProtoField::summary_value, WireType::bytes,
+        proto_field(ProtoField::value_tag, WireType::bytes, tag) +
+            proto_field(ProtoField::value_simple_value, WireType::fixed32, little_endian(static_cast<float>(value))));
+  }
+  write_event(step, proto_field(ProtoField::event_summary, WireType::bytes, summary));
+}
+
+void EventFile::write_event(int64_t step, std::string_view content) const {
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  std::string event = proto_field(ProtoField::event_wall_time, WireType::fixed64, little_endian(now.count())) +
+                      proto_field(ProtoField::event_step, WireType::varint, varint(step));
+  event += content;
+  const std::string size = little_endian<uint64_t>(event.size());
+  file_.append(size + masked_checksum(size) + event + masked_checksum(event));
+}
+
+}  // namespace depthroute

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "base/json.h"
+#include "data/dataset.h"
+#include "run/plan.h"
+#include "distributed/ranks.h"
+
+namespace depthroute {
+
+// What run.json holds: the whole plan, with fingerprints of the data and of the starting model.
+Json describe_run(const RunPlan& plan, const Dataset& data);
+
+// Whether these are the tokens that an entry of a description's `data` was made from.
+bool describes_tokens(const JsonFields& entry, const TokenSequence& tokens);
+
+// Fails, listing the differences, unless two descriptions agree in all that changes the result by more than rounding.
+void require_same_work(const Json& stored, const Json& wanted, const Path& folder);
+
+// The same between the ranks, which must also validate and save at the same steps, on the same kind of device. Each
+// gives the descriptions of all the job's runs.
+void require_ranks_agree(const std::vector<Json>& descriptions, Ranks& ranks);
+
+// The settings that change speed and memory, such as "--threads was 1, now 2". Empty if two descriptions agree in them.
+std::string runtime_changes(const Json& stored, const Json& wanted);
+
+// Records that a run's steps were timed under more than one runtime.
+void mark_runtime_mixed(Json& description);
+// Equal for runs whose speed and memory compare. Nothing for a run that is marked as mixed.
+std::optional<std::string> runtime_signature(const Json& description);
+
+}  // namespace depthroute

@@ -1,0 +1,137 @@
+#include "run/plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/strings.h"
+#include "checkpoint/mapped_tensor.h"
+#include "checkpoint/model_folder.h"
+#include "train/memory.h"
+#include "retrofit/retrofit.h"
+
+namespace depthroute {
+namespace {
+
+std::optional<Tokenizer> choose_tokenizer(const RunPlan& plan, const Dataset& data) {
+  std::optional<Tokenizer> own = plan.from ? try_tokenizer(*plan.from) : std::nullopt;
+  if (!data.tokenizer) return own;
+  if (plan.from && own) {
+    require(own->fingerprint() == data.tokenizer->fingerprint(), data.train.name(),
+            " was made with another tokenizer than that of ", *plan.from, "; prepare the text again with --tokenizer ",
+            *plan.from);
+    return own;
+  }
+  require(data.tokenizer->size() <= plan.model.vocab, "the tokenizer of ", data.train.name(), " has ",
+          format_count(data.tokenizer->size()), " tokens, but ", plan.from.value_or("--vocab"), " has room for ",
+          format_count(plan.model.vocab));
+  return data.tokenizer;
+}
+
+void require_enough_data(const TrainSettings& settings, const Dataset& data) {
+  require(data.train.size() > settings.tokens_per_step(), data.train.name(), " has ", format_count(data.train.size()),
+          " tokens, too few for one step of --batch ", settings.batch, " by --length ", settings.length,
+          ", which needs ", format_count(settings.tokens_per_step() + 1), "; lower them, or bring more data");
+  if (settings.eval_every > 0 && data.held_out) {
+    require(data.held_out->size() >= 2, data.held_out->name(), " has too few tokens to validate on");
+  }
+}
+
+void warn_of_surprises(const RunPlan& plan, const Dataset& data) {
+  const TrainSettings& settings = plan.settings;
+  const int64_t rows = (data.train.size() - 1) / settings.length;
+  const double epochs = static_cast<double>(settings.schedule.steps * settings.batch) / static_cast<double>(rows);
+  if (epochs > 1) {
+    warn(concat("training will repeat data: it reads the ", format_count(data.train.size()), " tokens of ",
+                data.train.name(), " ", format_fixed(epochs, 2), " times"));
+  }
+  if (settings.schedule.warmup > settings.schedule.steps) {
+    warn(concat("--warmup ", settings.schedule.warmup, " outlasts the ", settings.schedule.steps,
+                " steps, so the learning rate never reaches its peak"));
+  }
+  if (plan.from && settings.length > plan.model.max_positions) {
+    warn(concat("--length ", settings.length, " exceeds the ", plan.model.max_positions, " positions of ", *plan.from));
+  }
+  if (settings.eval_every > 0 && !data.held_out) {
+    warn(concat(data.train.name(), " has no held-out split, so there will be no validation"));
+  }
+}
+
+ModelConfig stored_config(const RunPlan& plan) {
+  ModelConfig config = plan.model;
+  config.variant = plan.from_variant;
+  return config;
+}
+
+StoredTensors starting_tensors(const RunPlan& plan) {
+  const ModelConfig stored = stored_config(plan);
+  return retrofitted_tensors(read_stored_tensors(plan.from.value(), stored), stored, plan.model.variant);
+}
+
+Trainer load_trainer(const Path& folder, const StoredTensors& tensors, const RunPlan& plan, Ranks& ranks) {
+  if (ranks.count() == 1) return {load_model(folder, tensors, plan.model, plan.placement), plan.settings};
+  // For its checks alone: the meta device holds no values.
+  if (ranks.is_first()) load_model(folder, tensors, plan.model, {.device = at::kMeta, .trainable = true});
+  return {plan.model, plan.placement, plan.settings, ranks,
+          [&](const Parameter& target) { copy_stored(target.value, tensors.at(target.spec.name)); }};
+}
+
+}  // namespace
+
+RunPlan fit_to_length(RunPlan plan) {
+  if (plan.from) require_positions(plan.model, plan.settings.length);
+  plan.model.max_positions = std::max(plan.settings.length, plan.from ? plan.model.max_positions : 0);
+  return plan;
+}
+
+RunPlan fit_to_data(RunPlan plan, const Dataset& data) {
+  plan.tokenizer = choose_tokenizer(plan, data);
+  require_enough_data(plan.settings, data);
+  data.train.require_below(plan.model.vocab);
+  if (data.held_out) data.held_out->require_below(plan.model.vocab);
+  warn_of_surprises(plan, data);
+
+  if (!data.held_out) plan.settings.eval_every = 0;
+  const std::optional<Token> end_of_text = plan.tokenizer ? plan.tokenizer->end_of_text() : std::nullopt;
+  if (end_of_text && plan.model.eos_tokens.empty()) plan.model.eos_tokens = {*end_of_text};
+  return fit_to_length(std::move(plan));
+}
+
+void require_trainable(const RunPlan& plan, int64_t processes) {
+  validate(plan.model);
+  require_fits_in_memory(plan.model, plan.settings, plan.placement, {.processes = processes});
+}
+
+Variant variant_to_train(const RunPlan& plan, const Variant& asked) {
+  if (!plan.from) return asked;
+  const ModelConfig stored = stored_config(plan);
+  const Retrofit retrofit = plan_retrofit(read_stored_tensors(*plan.from, stored), stored, asked);
+  if (retrofit.is_needed()) {
+    notify(concat("starting from ", *plan.from, " as '", retrofit.after.short_name(), "'; ", retrofit.consequence()));
+  }
+  return retrofit.after;
+}
+
+Model starting_model(const RunPlan& plan) {
+  if (plan.from) return load_model(*plan.from, starting_tensors(plan), plan.model, plan.placement);
+  Model model(plan.model, plan.placement);
+  model.initialize(static_cast<uint64_t>(plan.settings.seed));
+  return model;
+}
+
+Trainer starting_trainer(const RunPlan& plan, Ranks& ranks) {
+  if (ranks.count() == 1) return {starting_model(plan), plan.settings};
+  if (plan.from)
+    return load_trainer(*plan.from, ranks.is_first() ? starting_tensors(plan) : StoredTensors(), plan, ranks);
+  return {plan.model, plan.placement, plan.settings, ranks, [&plan](const Parameter& target) {
+            initialize(target, static_cast<uint64_t>(plan.settings.seed), plan.model.init_std);
+          }};
+}
+
+Trainer trainer_of_folder(const Path& folder, const RunPlan& plan, Ranks& ranks) {
+  return load_trainer(folder, ranks.is_first() ? read_stored_tensors(folder, plan.model) : StoredTensors(), plan,
+                      ranks);
+}
+
+}  // namespace depthroute

@@ -1,0 +1,165 @@
+#include "run/run.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+
+#include "base/error.h"
+#include "base/progress.h"
+#include "base/strings.h"
+#include "run/checkpoints.h"
+#include "ops/device.h"
+#include "run/manifest.h"
+#include "run/training_loop.h"
+#include "run/work_folder.h"
+
+namespace depthroute {
+namespace {
+
+// A run that goes on training prunes the checkpoint that this one started from, and this one's own has replaced it.
+bool has_outlived_its_start(const JsonFields& stored, const RunPlan& plan, const Path& folder) {
+  if (!plan.from || !stored.has("from") || !latest_checkpoint(folder)) return false;
+  const Path start = stored.object("from").get<std::string>("path");
+  std::error_code absent;
+  return !std::filesystem::exists(start, absent) && run_of_model(start) &&
+         run_of_model(start) == run_of_model(*plan.from);
+}
+
+// Fails unless the plan is the stored run, or that run with more steps. Gives what run.json is to hold.
+Json continue_stored_run(RunPlan& plan, const Dataset& data, Json stored, const Path& folder) {
+  Schedule& schedule = plan.settings.schedule;
+  const JsonFields fields(stored, (folder / "run.json").string());
+  const JsonFields settings = fields.object("settings");
+  if (plan.warmup_is_default) schedule.warmup = settings.get<int64_t>("warmup");
+  Json description = describe_run(plan, data);
+  if (has_outlived_its_start(fields, plan, folder)) description["from"] = stored.at("from");
+  stored["settings"]["steps"] = std::max(settings.get<int64_t>("steps"), schedule.steps);
+  require_same_work(stored, description, folder);
+  return description;
+}
+
+// Users delete checkpoints, or parts of them, to save space.
+void check_for_deletions(const Path& folder, int64_t stored_steps, int64_t steps) {
+  const std::optional<Checkpoint> latest = latest_checkpoint(folder);
+  if (!latest && std::filesystem::is_symlink(folder / "model")) {
+    warn(concat(folder, " has lost its checkpoints, so it trains from the start"));
+  }
+  if (latest && latest->step == stored_steps && steps > stored_steps) {
+    require(std::filesystem::exists(latest->optimizer_file()), "more steps need ", latest->optimizer_file(),
+            "; restore it, or begin a new run with --from ", folder);
+  }
+}
+
+void note_extension(const Schedule& longer, int64_t stored_steps, int64_t steps_done, const Path& folder) {
+  Schedule shorter = longer;
+  shorter.steps = stored_steps;
+  const int64_t next = steps_done + 1;
+  const double planned = shorter.rate_at(std::min(next, stored_steps));
+  const bool jumps = longer.decay != Decay::constant && next > longer.warmup;
+  notify(concat("extending ", folder, " from ", stored_steps, " to ", longer.steps, " steps; ",
+                jumps ? concat("the learning rate jumps from ", std::setprecision(3), planned, " to ",
+                               longer.rate_at(next), " at step ", next, ", and then follows the longer schedule")
+                      : "the steps so far had the rates of the longer schedule too"));
+}
+
+// The steps that are kept were timed under the stored runtime.
+void note_runtime_change(const Json& stored, Json& description, const Path& folder) {
+  const std::string changes = runtime_changes(stored, description);
+  if (!changes.empty()) warn(concat("the speed and memory of ", folder, " will mix two runtimes: ", changes));
+  if (!changes.empty() || !runtime_signature(stored)) mark_runtime_mixed(description);
+}
+
+// Where the run stands, as the first rank finds it in the folder.
+struct Standing {
+  std::optional<Checkpoint> latest;
+  Json description;
+};
+
+Standing find_standing(RunPlan& plan, const Dataset& data, const WorkFolder& work, const Path& folder) {
+  const std::optional<Json>& stored = work.stored_manifest();
+  if (!stored) return {std::nullopt, describe_run(plan, data)};
+  const Json description = continue_stored_run(plan, data, *stored, folder);
+  const auto stored_steps = stored->at("settings").at("steps").get<int64_t>();
+  const Schedule& schedule = plan.settings.schedule;
+  check_for_deletions(folder, stored_steps, schedule.steps);
+  Standing standing = {latest_intact_checkpoint(folder, schedule.steps), description};
+  const int64_t steps_done = standing.latest ? standing.latest->step : 0;
+  set_aside_checkpoints_after(folder, steps_done);
+  tidy_checkpoints(folder);
+  if (schedule.steps > stored_steps) note_extension(schedule, stored_steps, steps_done, folder);
+  if (!standing.latest) return standing;
+  if (steps_done >= schedule.steps) {
+    notify(concat(folder, " is already finished, at step ", standing.latest->step));
+  } else {
+    notify(concat("resuming ", folder, " after step ", standing.latest->step));
+    note_runtime_change(*stored, standing.description, folder);
+  }
+  return standing;
+}
+
+}  // namespace
+
+void run_training(RunPlan plan, const Dataset& data, const Path& folder, const std::string& label, Ranks& ranks,
+                  const std::function<int()>& signal) {
+  if (ranks.count() > 1) require_ranks_agree({describe_run(plan, data)}, ranks);
+  require_trainable(plan, ranks.seat().local_count);
+  std::optional<WorkFolder> work;
+  const Standing standing =
+      ranks.is_first() ? find_standing(plan, data, work.emplace(folder, "run"), folder) : Standing();
+  const Checkpoint latest = standing.latest.value_or(Checkpoint());
+  Schedule& schedule = plan.settings.schedule;
+  const Json start = ranks.share({{"step", latest.step}, {"warmup", schedule.warmup}});
+  const auto steps_done = start.at("step").get<int64_t>();
+  schedule.warmup = start.at("warmup").get<int64_t>();
+  if (steps_done >= schedule.steps) return;
+
+  // An earlier run in this process must not count towards this one's peak.
+  reset_peak_memory(plan.placement.device);
+  Trainer trainer =
+      steps_done > 0 ? Checkpoint{latest.folder, steps_done}.restore(plan, ranks) : starting_trainer(plan, ranks);
+  if (work) work->write_manifest(standing.description);
+  TrainingLoop(plan, data, folder, trainer, standing.latest ? latest.peak_memory_bytes() : 0).run(label, signal);
+}
+
+RunSummary summarize_run(const RunPlan& plan, const Path& folder) {
+  const std::optional<Json> description = WorkFolder::read_manifest(folder, "run");
+  const std::optional<Checkpoint> last = latest_checkpoint(folder);
+  if (!description || !last) fail(folder, " has lost its ", description ? "checkpoints" : "run.json");
+  return {.folder = folder,
+          .steps = last->step,
+          .tokens = last->step * plan.settings.tokens_per_step(),
+          .parameters = count_parameters(plan.model),
+          .trainable_parameters = plan.settings.rates.count_trainable(plan.model),
+          .peak_memory_bytes = last->peak_memory_bytes(),
+          .metrics = summarize_metrics(folder / kMetricsFile, last->step),
+          .runtime = runtime_signature(*description)};
+}
+
+Json to_json(const RunSummary& summary) {
+  const MetricsSummary& metrics = summary.metrics;
+  return {{"run", summary.folder.string()},
+          {"steps", summary.steps},
+          {"tokens", summary.tokens},
+          {"parameters", summary.parameters},
+          {"trainable_parameters", summary.trainable_parameters},
+          {"loss", metrics.loss},
+          {"held_out_loss", metrics.held_out_loss ? Json(*metrics.held_out_loss) : Json()},
+          {"tokens_per_second", metrics.tokens_per_second},
+          {"seconds", metrics.seconds},
+          {"peak_memory_bytes", summary.peak_memory_bytes}};
+}
+
+std::string format_summary(const RunSummary& summary) {
+  const MetricsSummary& metrics = summary.metrics;
+  const bool has_frozen = summary.trainable_parameters < summary.parameters;
+  return concat("trained ", has_frozen ? format_count(summary.trainable_parameters) + " of " : "",
+                format_count(summary.parameters), " parameters on ", format_count(summary.tokens), " tokens (",
+                format_count(summary.steps), " steps) in ", format_duration(metrics.seconds), "\n",  //
+                "loss ", format_fixed(metrics.loss, 4),
+                metrics.held_out_loss ? ", held-out loss " + format_fixed(*metrics.held_out_loss, 4) : "", ", ",
+                format_count(std::llround(metrics.tokens_per_second)), " tokens/s, peak memory ",
+                format_bytes(summary.peak_memory_bytes), "\n",  //
+                "model: ", summary.folder / "model", "\n");
+}
+
+}  // namespace depthroute
