@@ -74,7 +74,7 @@ double training_flops_per_token(const ModelConfig& model, int64_t length) {
   // An embedding of its own is only looked up; a tied one is also the head.
   int64_t multiplied = model.tied ? 0 : -model.vocab * model.width;
   for (const TensorSpec& tensor : tensor_table(model)) {
-    if (tensor.role == TensorRole::matrix && tensor.name != kPositionsTensor) multiplied += tensor.elements();
+    if (tensor.precision == Precision::compute && tensor.name != kPositionsTensor) multiplied += tensor.elements();
   }
   // Two products with half the row, on average.
   const int64_t attended = model.layers * model.heads * model.head_width * length;

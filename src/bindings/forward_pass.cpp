@@ -47,7 +47,7 @@ class LayerHistory final : public KvStore {
  public:
   LayerHistory(const MaybeTensor& keys, const MaybeTensor& values) : earlier_{keys, values} {}
 
-  at::Tensor extend(int64_t /*layer*/, Kind kind, const at::Tensor& fresh) override {
+  at::Tensor extend(int64_t /*layer*/, Kind kind, const at::Tensor& fresh, const Batch& /*batch*/) override {
     const auto index = static_cast<size_t>(kind);
     const MaybeTensor& earlier = earlier_.at(index);
     const at::Tensor all =
@@ -68,11 +68,13 @@ class ForwardPass final : public torch::CustomClassHolder {
               const MaybeTensor& padding, at::ScalarType dtype, const TensorDict& stream_tensors)
       : config_(parse_config(config)),
         dtype_(dtype),
-        padding_(padding.value_or(at::Tensor())),
         stream_weights_(pathway_weights(stream_tensors)),
         stream_pathway_(make_stream_pathway(config_)),
         attention_(make_attention_pathway(config_)) {
     const WithoutAutocast precise;
+    batch_.positions = positions;
+    // Padding at a row's start is a document of its own.
+    if (padding) batch_.document_starts = padding->unsqueeze(1);
     stream_ = stream_pathway_->begin(stream_weights_, embedding.to(at::kFloat), dtype);
     if (config_.traits().learned_positions) return;
     const at::Tensor frequencies = rope_frequencies(config_.rope, config_.head_width).to(embedding.device());
@@ -84,7 +86,9 @@ class ForwardPass final : public torch::CustomClassHolder {
     const WithoutAutocast precise;
     require(stream_ != nullptr, "a layer ran twice; use gradient_checkpointing_enable(), not a wrapper around layers");
     const ops::Norm norm = {small_weight(gain), config_.eps, dtype_, config_.traits().layer_norm, small_weight(bias)};
-    return stream_->next(done_++, output ? output->to(dtype_) : at::Tensor(), norm);
+    const SublayerInput input = stream_->next(done_++, output ? output->to(dtype_) : at::Tensor(), norm);
+    require(!input.for_keys.defined() && !input.for_values.defined(), "the Hugging Face class projects queries, keys and values from one input");
+    return input.main;
   }
 
   // A node that recomputes `attend` holds this pass, so the pass must let go of the graph.
@@ -111,7 +115,7 @@ class ForwardPass final : public torch::CustomClassHolder {
     const Weights weights = pathway_weights(tensors);
     LayerHistory history(earlier_keys, earlier_values);
     const int64_t inherited = std::ssize(carried);
-    const at::Tensor attended = attention_->attend({layer, &weights, &history, padding_},
+    const at::Tensor attended = attention_->attend({layer, &weights, &history, batch_},
                                                    ops::split_heads(projection.to(dtype_), layout, rotation_), carried);
     return {attended.flatten(2), {carried.begin() + inherited, carried.end()}, history.now[0], history.now[1]};
   }
@@ -119,7 +123,7 @@ class ForwardPass final : public torch::CustomClassHolder {
  private:
   ModelConfig config_;
   at::ScalarType dtype_;
-  at::Tensor padding_;
+  Batch batch_;
   Weights stream_weights_;
   std::unique_ptr<StreamPathway> stream_pathway_;
   std::unique_ptr<AttentionPathway> attention_;

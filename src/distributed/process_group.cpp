@@ -26,25 +26,6 @@ auto with_contact(const Call& call) {
   }
 }
 
-// Before 2.13, torch has other names for these two.
-template <typename Group>
-auto begin_reduce_scatter(Group& group, at::Tensor& part, at::Tensor& whole) {
-  if constexpr (requires { group.reduce_scatter_single(part, whole); }) {
-    return group.reduce_scatter_single(part, whole);
-  } else {
-    return group._reduce_scatter_base(part, whole);
-  }
-}
-
-template <typename Group>
-auto begin_all_gather(Group& group, at::Tensor& whole, at::Tensor& part) {
-  if constexpr (requires { group.all_gather_single(whole, part); }) {
-    return group.all_gather_single(whole, part);
-  } else {
-    return group._allgather_base(whole, part);
-  }
-}
-
 class GroupRanks final : public Ranks {
  public:
   GroupRanks(c10::intrusive_ptr<c10d::ProcessGroup> group, int64_t local_rank, int64_t local_count)
@@ -54,16 +35,16 @@ class GroupRanks final : public Ranks {
     begin({tensor}, [this](Tensors& tensors) { return group_->allreduce(tensors); })();
   }
 
-  void broadcast(const at::Tensor& tensor) override {
-    begin({tensor}, [this](Tensors& tensors) { return group_->broadcast(tensors); })();
+  Wait reduce(const at::Tensor& tensor, int64_t to) override {
+    c10d::ReduceOptions options;
+    options.rootRank = to;
+    return begin({tensor}, [&](Tensors& tensors) { return group_->reduce(tensors, options); });
   }
 
-  Wait reduce_scatter(const at::Tensor& part, const at::Tensor& whole) override {
-    return begin({part, whole}, [this](Tensors& both) { return begin_reduce_scatter(*group_, both[0], both[1]); });
-  }
-
-  Wait all_gather(const at::Tensor& whole, const at::Tensor& part) override {
-    return begin({whole, part}, [this](Tensors& both) { return begin_all_gather(*group_, both[0], both[1]); });
+  Wait broadcast(const at::Tensor& tensor, int64_t from) override {
+    c10d::BroadcastOptions options;
+    options.rootRank = from;
+    return begin({tensor}, [&](Tensors& tensors) { return group_->broadcast(tensors, options); });
   }
 
   int64_t add_to_counter(const std::string& name, int64_t amount) override {

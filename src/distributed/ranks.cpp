@@ -1,8 +1,7 @@
 #include "distributed/ranks.h"
 
-#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
-#include <ATen/ops/full.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 #include <chrono>
@@ -19,8 +18,9 @@ Ranks& Ranks::alone() {
 
 int64_t Ranks::largest(int64_t value) {
   if (count() == 1) return value;
-  const at::Tensor all = at::empty({count()}, at::kLong);
-  all_gather(all, at::full({1}, value, at::kLong))();
+  const at::Tensor all = at::zeros({count()}, at::kLong);
+  all[rank()] = value;
+  sum(all);
   return all.max().item<int64_t>();
 }
 
@@ -38,16 +38,8 @@ Json Ranks::share(const Json& value, const std::function<void()>& meanwhile) {
   }
   std::string text = is_first() ? to_json_line(value) : "";
   text.resize(largest(std::ssize(text)));
-  broadcast(at::from_blob(text.data(), {std::ssize(text)}, at::kByte));
+  broadcast(at::from_blob(text.data(), {std::ssize(text)}, at::kByte), /*from=*/0)();
   return parse_json(text, "a message from rank 0");
-}
-
-Ranks::Wait LoneRank::reduce_scatter(const at::Tensor& part, const at::Tensor& whole) {
-  return [part, whole] { part.copy_(whole); };
-}
-
-Ranks::Wait LoneRank::all_gather(const at::Tensor& whole, const at::Tensor& part) {
-  return [part, whole] { whole.copy_(part); };
 }
 
 }  // namespace depthroute

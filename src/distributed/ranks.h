@@ -47,11 +47,9 @@ class Ranks {
 
   // In place.
   virtual void sum(const at::Tensor& tensor) = 0;
-  // From the first rank.
-  virtual void broadcast(const at::Tensor& tensor) = 0;
-  // These only begin the work. `whole` is a vector, with a `part` for each rank in turn.
-  virtual Wait reduce_scatter(const at::Tensor& part, const at::Tensor& whole) = 0;
-  virtual Wait all_gather(const at::Tensor& whole, const at::Tensor& part) = 0;
+  // These only begin the work, in place. `reduce` leaves the sum with one rank, and anything with the others.
+  virtual Wait reduce(const at::Tensor& tensor, int64_t to) = 0;
+  virtual Wait broadcast(const at::Tensor& tensor, int64_t from) = 0;
   // All ranks see the same counters, which start at 0. Returns the new value.
   virtual int64_t add_to_counter(const std::string& name, int64_t amount) = 0;
 
@@ -74,9 +72,8 @@ class LoneRank final : public Ranks {
   explicit LoneRank(int64_t local_count = 1) : Ranks({.local_count = local_count}) {}
 
   void sum(const at::Tensor& /*tensor*/) override {}
-  void broadcast(const at::Tensor& /*tensor*/) override {}
-  Wait reduce_scatter(const at::Tensor& part, const at::Tensor& whole) override;
-  Wait all_gather(const at::Tensor& whole, const at::Tensor& part) override;
+  Wait reduce(const at::Tensor& /*tensor*/, int64_t /*to*/) override { return [] {}; }
+  Wait broadcast(const at::Tensor& /*tensor*/, int64_t /*from*/) override { return [] {}; }
   int64_t add_to_counter(const std::string& name, int64_t amount) override { return counters_[name] += amount; }
 
  private:

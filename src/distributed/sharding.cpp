@@ -1,82 +1,86 @@
 #include "distributed/sharding.h"
 
-#include <ATen/ops/empty.h>
-
 #include <algorithm>
-#include <utility>
-
-#include "base/arithmetic.h"
-#include "ops/device.h"
+#include <map>
+#include <span>
 
 namespace depthroute {
 namespace {
 
-// A multiple of four floats, which keeps every part fit for a GPU's vector loads.
-int64_t full_part_size(int64_t elements, int64_t ranks) { return round_up(divide_up(elements, ranks), 4); }
+// Larger ones hide a message's latency by themselves, and travel without being copied.
+constexpr int64_t kMostMergedElements = int64_t{1} << 20U;
+// Enough that a small model's shares come out even, and that sending overlaps the backward pass.
+constexpr int64_t kBucketsPerRank = 8;
+
+bool is_table(const TensorSpec& spec) {
+  return spec.precision == Precision::compute && spec.update == Update::by_element;
+}
+
+// A backbone's matrix gets its gradient once in a pass, even if it is tied or recomputed. Another tensor may get one
+// from each recomputed sublayer, or none.
+Bucket::Sent when_sent(const TensorSpec& spec, bool is_frozen) {
+  if (is_frozen) return Bucket::Sent::never;
+  const bool is_backbone_matrix = spec.role == TensorRole::backbone && spec.precision == Precision::compute;
+  return is_backbone_matrix ? Bucket::Sent::during_backward : Bucket::Sent::after_backward;
+}
+
+void cut_table(const TensorSpec& spec, size_t index, Bucket::Sent sent, int64_t ranks, std::vector<Bucket>& buckets) {
+  const int64_t height = spec.shape[0];
+  for (int64_t rank = 0; rank < ranks; ++rank) {
+    const Shard::Rows rows = {height * rank / ranks, height * (rank + 1) / ranks};
+    if (rows.begin == rows.end) continue;
+    buckets.push_back({{{index, rows}}, (rows.end - rows.begin) * (spec.elements() / height), rank, sent});
+  }
+}
+
+// The largest first, each to the rank that has least.
+void assign_owners(std::span<Bucket> buckets, int64_t ranks) {
+  std::vector<Bucket*> whole;
+  for (Bucket& bucket : buckets) {
+    if (!bucket.shards[0].rows) whole.push_back(&bucket);
+  }
+  std::ranges::stable_sort(whole, std::greater(), &Bucket::elements);
+  std::vector<int64_t> loads(ranks);
+  for (Bucket* bucket : whole) {
+    bucket->owner = std::ranges::min_element(loads) - loads.begin();
+    loads[bucket->owner] += bucket->elements;
+  }
+}
 
 }  // namespace
 
-at::Tensor own_part(const at::Tensor& whole, const Ranks& ranks) {
-  if (ranks.count() == 1) return whole.detach();
-  const int64_t size = full_part_size(whole.numel(), ranks.count());
-  return whole.detach().view(-1).slice(0, ranks.rank() * size, (ranks.rank() + 1) * size);
-}
+std::vector<Bucket> plan_buckets(const std::vector<TensorSpec>& table,
+                                 const std::function<bool(const TensorSpec&)>& is_frozen, int64_t ranks) {
+  int64_t total = 0;
+  for (const TensorSpec& spec : table) total += spec.elements();
+  const int64_t most = std::min(kMostMergedElements, total / (kBucketsPerRank * ranks));
 
-// These two wait for the device, so that no rank queues work so far ahead of the first one's disk that it times out.
-
-at::Tensor receive_whole(const TensorSpec& spec, const TensorSource& source, at::Device device, Ranks& ranks) {
-  at::Tensor whole = at::empty(spec.shape, at::TensorOptions(device).dtype(at::kFloat));
-  if (ranks.is_first()) source({spec, whole});
-  ranks.broadcast(whole.view(-1));
-  wait_for(device);
-  return whole;
-}
-
-at::Tensor gather_whole(const TensorSpec& spec, const at::Tensor& part, Ranks& ranks) {
-  if (ranks.count() == 1) return part;
-  const at::Tensor padded = part.new_zeros({full_part_size(spec.elements(), ranks.count())});
-  padded.narrow(0, 0, part.numel()).copy_(part);
-  const at::Tensor whole = part.new_empty({ranks.count() * padded.numel()});
-  ranks.all_gather(whole, padded)();
-  wait_for(part.device());
-  return whole.narrow(0, 0, spec.elements()).view(spec.shape);
-}
-
-// Large enough to hide a message's latency, but a small model still gets several, or nothing could overlap.
-int64_t bucket_elements(int64_t trainable_elements) { return std::min(int64_t{1} << 23U, trainable_elements / 8); }
-
-std::vector<Bucket> plan_buckets(const std::vector<Parameter>& parameters, int64_t ranks) {
-  int64_t trainable = 0;
-  for (const auto& [spec, value] : parameters) trainable += value.requires_grad() ? spec.elements() : 0;
-  const int64_t widest = bucket_elements(trainable) / ranks;
-
-  std::vector<Bucket> buckets;
-  Bucket others;
-  for (size_t index = parameters.size(); index-- > 0;) {
-    const auto& [spec, value] = parameters[index];
-    if (!value.requires_grad()) continue;
-    const int64_t size = full_part_size(spec.elements(), ranks);
-    const bool is_matrix = spec.role == TensorRole::matrix;
-    if (is_matrix && (buckets.empty() || buckets.back().width + size > widest)) buckets.emplace_back();
-    Bucket& bucket = is_matrix ? buckets.back() : others;
-    bucket.members.push_back({index, bucket.width});
-    bucket.width += size;
+  std::map<std::pair<Bucket::Sent, Precision>, std::vector<Bucket>> by_kind;
+  for (size_t index = table.size(); index-- > 0;) {
+    const TensorSpec& spec = table[index];
+    const Bucket::Sent sent = when_sent(spec, is_frozen(spec));
+    std::vector<Bucket>& buckets = by_kind[{sent, spec.precision}];
+    if (is_table(spec)) {
+      cut_table(spec, index, sent, ranks, buckets);
+      continue;
+    }
+    // One matmul writes the gradients of joined matrices, so they stay together.
+    const Shard* last = buckets.empty() ? nullptr : buckets.back().shards.data();
+    const bool merges = last != nullptr && !last->rows &&
+                        ((last->index == index + 1 && table[index + 1].follows_previous) ||
+                         buckets.back().elements + spec.elements() <= most);
+    if (!merges) buckets.push_back({.shards = {}, .sent = sent});
+    buckets.back().shards.insert(buckets.back().shards.begin(), {index});
+    buckets.back().elements += spec.elements();
   }
-  if (others.width > 0) buckets.push_back(std::move(others));
-  return buckets;
-}
 
-void for_each_block(const at::Tensor& whole, const at::Tensor& buffer, int64_t offset,
-                    const std::function<void(const at::Tensor& in_whole, const at::Tensor& in_buffer)>& visit) {
-  const at::Tensor flat = whole.detach().view(-1);
-  const int64_t size = full_part_size(flat.numel(), buffer.size(0));
-  const int64_t full_parts = flat.numel() / size;
-  const int64_t rest = flat.numel() % size;
-  if (full_parts > 0) {
-    visit(flat.narrow(0, 0, full_parts * size).view({full_parts, size}),
-          buffer.narrow(0, 0, full_parts).narrow(1, offset, size));
-  }
-  if (rest > 0) visit(flat.narrow(0, full_parts * size, rest), buffer[full_parts].narrow(0, offset, rest));
+  std::vector<Bucket> all;
+  for (const auto& [kind, buckets] : by_kind) all.insert(all.end(), buckets.begin(), buckets.end());
+  // Only the trained ones bring optimizer state, so the two sorts are evened out apart.
+  const auto frozen = std::ranges::find(all, Bucket::Sent::never, &Bucket::sent);
+  assign_owners({all.begin(), frozen}, ranks);
+  assign_owners({frozen, all.end()}, ranks);
+  return all;
 }
 
 }  // namespace depthroute

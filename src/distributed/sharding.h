@@ -1,47 +1,40 @@
 #pragma once
 
-// How ranks divide tensors. Each has one stretch of every tensor's elements, its part; the last parts may be shorter
-// or empty. A lone rank's part is the tensor itself.
-
-#include <ATen/core/Tensor.h>
+// How ranks divide a model's tensors. A rank owns whole tensors, so that a matmul writes the very gradient that is
+// sent, and an optimizer sees whole matrices. Only a table such as the embedding, which may outweigh all the rest, is
+// cut by rows.
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
-#include "model/weights.h"
-#include "distributed/ranks.h"
+#include "model/tensor_table.h"
 
 namespace depthroute {
 
-// Writes a tensor's values into a float32 tensor of its shape.
-using TensorSource = std::function<void(const Parameter& target)>;
-
-// A view, which autograd knows nothing of.
-at::Tensor own_part(const at::Tensor& whole, const Ranks& ranks);
-// Gives every rank what the first one's source has.
-at::Tensor receive_whole(const TensorSpec& spec, const TensorSource& source, at::Device device, Ranks& ranks);
-// The tensor from its parts, on their device.
-at::Tensor gather_whole(const TensorSpec& spec, const at::Tensor& part, Ranks& ranks);
-
-// Tensors of one type that travel together, in a buffer [ranks, width] whose row r has each one's part for rank r.
-struct Bucket {
-  struct Member {
-    size_t index;    // among the model's parameters
-    int64_t offset;  // in a row
+struct Shard {
+  struct Rows {
+    int64_t begin;
+    int64_t end;
   };
-  std::vector<Member> members;
-  int64_t width = 0;
+
+  size_t index;                   // among the model's tensors
+  std::optional<Rows> rows = {};  // or else all of it
 };
 
-// The elements at which a bucket of matrices is full.
-int64_t bucket_elements(int64_t trainable_elements);
-// The parameters that require gradients: the matrices in the order in which the backward pass reaches them, and last
-// one bucket with all the others.
-std::vector<Bucket> plan_buckets(const std::vector<Parameter>& parameters, int64_t ranks);
+// Shards of one precision that have one owner and travel together, end to end.
+struct Bucket {
+  enum class Sent : std::uint8_t { during_backward, after_backward, never };
 
-// Pairs the elements of a contiguous tensor with their places in a bucket's buffer, in views of equal shapes.
-void for_each_block(const at::Tensor& whole, const at::Tensor& buffer, int64_t offset,
-                    const std::function<void(const at::Tensor& in_whole, const at::Tensor& in_buffer)>& visit);
+  std::vector<Shard> shards;
+  int64_t elements = 0;
+  int64_t owner = 0;
+  Sent sent;  // its gradient; never if it is frozen
+};
+
+// In the order of sending, which is that of the backward pass.
+std::vector<Bucket> plan_buckets(const std::vector<TensorSpec>& table,
+                                 const std::function<bool(const TensorSpec&)>& is_frozen, int64_t ranks);
 
 }  // namespace depthroute

@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
@@ -15,14 +16,6 @@ namespace {
 // A generous --max-tokens costs no memory until it is used: the cache grows past this, counted over all rows.
 constexpr int64_t kMostReservedTokens = 4096;
 
-// int64 [rows].
-template <typename Rows, typename Value>
-at::Tensor one_for_each(const Rows& rows, const Value& value) {
-  at::Tensor values = at::empty({std::ssize(rows)}, at::kLong);
-  std::ranges::transform(rows, values.data_ptr<int64_t>(), value);
-  return values;
-}
-
 }  // namespace
 
 Decoding::Decoding(const Model& model, const GenerationRules& rules, std::span<const Prompt> prompts) : model_(&model) {
@@ -32,43 +25,54 @@ Decoding::Decoding(const Model& model, const GenerationRules& rules, std::span<c
     require(!prompt.tokens.empty(), "cannot continue an empty prompt");
     const Continuation& continuation = continuations_.emplace_back(rules, std::ssize(prompt.tokens), prompt.number);
     if (continuation.finish_reason()) continue;
-    rows_.push_back({.prompt = continuations_.size() - 1, .padding = 0});
+    rows_.push_back({.prompt = continuations_.size() - 1, .cached = std::ssize(prompt.tokens)});
     length = std::max<int64_t>(length, std::ssize(prompt.tokens));
     steps = std::max(steps, continuation.most_tokens() - 1);
   }
   if (done()) return;
 
   const int64_t count = std::ssize(rows_);
+  cache_ = KvCache(length + std::min(steps, kMostReservedTokens / count));
+  const at::NoGradGuard no_gradients;
+  choose_tokens(prefill(prompts, length, std::clamp<int64_t>(kTokensPerPass / count, 1, rules.settings.prefill_chunk)));
+}
+
+// A shorter prompt is padded at its end. No token looks forward, and those that follow overwrite the padding.
+at::Tensor Decoding::prefill(std::span<const Prompt> prompts, int64_t length, int64_t chunk) {
+  const int64_t count = std::ssize(rows_);
   const at::Tensor tokens = at::zeros({count, length}, at::kLong);
   for (int64_t row = 0; row < count; ++row) {
-    const std::span<const Token> prompt = prompts[rows_[row].prompt].tokens;
-    rows_[row].padding = length - std::ssize(prompt);
-    std::ranges::copy(prompt, tokens.data_ptr<int64_t>() + row * length + rows_[row].padding);
+    std::ranges::copy(prompts[rows_[row].prompt].tokens, tokens.data_ptr<int64_t>() + row * length);
   }
-  update_padding();
-  cache_ = KvCache(length + std::min(steps, kMostReservedTokens / count));
-
-  const at::NoGradGuard no_gradients;
-  const int64_t chunk = std::clamp<int64_t>(kTokensPerPass / count, 1, rules.settings.prefill_chunk);
-  at::Tensor hidden;
-  for (int64_t first = 0; first < length; first += chunk) hidden = feed(tokens.slice(1, first, first + chunk));
-  choose_tokens(hidden.select(1, -1));
+  std::vector<at::Tensor> last(count);
+  for (int64_t first = 0; first < length; first += chunk) {
+    const at::Tensor hidden = feed(tokens.slice(1, first, first + chunk), std::vector(count, first));
+    for (int64_t row = 0; row < count; ++row) {
+      const int64_t place = rows_[row].cached - 1 - first;
+      if (0 <= place && place < chunk) last[row] = hidden[row][place].clone();
+    }
+  }
+  return at::stack(last);
 }
 
 void Decoding::step() {
   const at::NoGradGuard no_gradients;
-  const auto last_token = [this](const LiveRow& row) { return continuations_[row.prompt].tokens().back(); };
-  choose_tokens(feed(one_for_each(rows_, last_token).unsqueeze(1)));
+  const at::Tensor tokens = at::empty({std::ssize(rows_), 1}, at::kLong);
+  std::vector<int64_t> cached;
+  for (LiveRow& row : rows_) {
+    tokens.data_ptr<int64_t>()[cached.size()] = continuations_[row.prompt].tokens().back();
+    cached.push_back(row.cached++);
+  }
+  choose_tokens(feed(tokens, cached));
 }
 
-at::Tensor Decoding::feed(const at::Tensor& tokens) {
-  return model_->hidden(tokens.to(model_->placement().device), {.cache = &cache_, .padding = padding_});
+at::Tensor Decoding::feed(const at::Tensor& tokens, std::span<const int64_t> cached) {
+  return model_->hidden({tokens.to(model_->placement().device), cached}, {.cache = &cache_});
 }
 
 void Decoding::choose_tokens(const at::Tensor& hidden) {
   const at::Tensor logits = model_->logits(hidden).cpu().contiguous();
   const int64_t vocabulary = logits.size(-1);
-  const size_t count = rows_.size();
   // Backwards, so that the row that fills a gap has had its turn.
   for (int64_t row = std::ssize(rows_) - 1; row >= 0; --row) {
     Continuation& continuation = continuations_[rows_[row].prompt];
@@ -78,12 +82,6 @@ void Decoding::choose_tokens(const at::Tensor& hidden) {
     rows_[row] = rows_.back();
     rows_.pop_back();
   }
-  if (rows_.size() < count) update_padding();
-}
-
-void Decoding::update_padding() {
-  const bool padded = std::ranges::any_of(rows_, [](const LiveRow& row) { return row.padding > 0; });
-  padding_ = padded ? one_for_each(rows_, &LiveRow::padding).to(model_->placement().device) : at::Tensor();
 }
 
 }  // namespace depthroute

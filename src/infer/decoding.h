@@ -14,7 +14,7 @@ struct Prompt {
   int64_t number = 0;  // decides, with the seed, its random draws
 };
 
-// Prompts that are continued together, with one KV cache. The shorter ones are padded on the left, and a row that has
+// Prompts that are continued together, with one KV cache. Each row has its own length in it, and a row that has
 // ended leaves the batch. The model and the rules must outlive it.
 class Decoding {
  public:
@@ -32,18 +32,18 @@ class Decoding {
  private:
   struct LiveRow {
     size_t prompt;
-    int64_t padding;
+    int64_t cached;  // tokens
   };
 
-  // Adds int64 [rows, length] to the cache, and gives their hidden states.
-  at::Tensor feed(const at::Tensor& tokens);
+  // Gives the hidden state of each prompt's last token.
+  at::Tensor prefill(std::span<const Prompt> prompts, int64_t length, int64_t chunk);
+  // Adds int64 [rows, length] to the cache, after `cached` tokens in each row, and gives their hidden states.
+  at::Tensor feed(const at::Tensor& tokens, std::span<const int64_t> cached);
   void choose_tokens(const at::Tensor& hidden);
-  void update_padding();
 
   const Model* model_;
   std::vector<Continuation> continuations_;
   std::vector<LiveRow> rows_;  // in the cache's order
-  at::Tensor padding_;
   KvCache cache_{0};
 };
 

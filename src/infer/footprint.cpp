@@ -11,7 +11,7 @@ Footprint footprint(const ModelConfig& config, c10::ScalarType dtype) {
   for (const TensorSpec& spec : tensor_table(config)) {
     total.parameters += spec.elements();
     if (spec.role == TensorRole::pathway) total.pathway_parameters += spec.elements();
-    total.weight_bytes += spec.elements() * (spec.role == TensorRole::matrix ? element_bytes : kFloatBytes);
+    total.weight_bytes += spec.elements() * (spec.precision == Precision::compute ? element_bytes : kFloatBytes);
   }
   total.training_state_bytes = 4 * kFloatBytes * total.parameters;
   total.kv_bytes_per_token = cached_elements_per_token(config) * element_bytes;

@@ -6,6 +6,8 @@
 #include <map>
 #include <utility>
 
+#include "model/batch.h"
+
 namespace depthroute {
 
 // The keys and values of the tokens seen so far.
@@ -14,9 +16,8 @@ class KvStore {
   enum class Kind : std::uint8_t { keys, values };
 
   virtual ~KvStore() = default;
-
-  // Stores `fresh` [rows, tokens, heads, head width] after the earlier tokens, and returns both together.
-  virtual at::Tensor extend(int64_t layer, Kind kind, const at::Tensor& fresh) = 0;
+  // Stores `fresh` [rows, length, heads, head width] where the batch says, and returns all tokens up to its span.
+  virtual at::Tensor extend(int64_t layer, Kind kind, const at::Tensor& fresh, const Batch& batch) = 0;
 };
 
 // Keeps them in place, without gradients. A buffer exists only for what a layer really stores.
@@ -25,18 +26,19 @@ class KvCache final : public KvStore {
   // Buffers start with room for `expected_length` tokens, and grow past it if they must.
   explicit KvCache(int64_t expected_length) : capacity_(expected_length) {}
 
-  int64_t length() const { return length_; }
   int64_t bytes() const;
-
-  at::Tensor extend(int64_t layer, Kind kind, const at::Tensor& fresh) override;
-  void advance(int64_t tokens) { length_ += tokens; }
+  at::Tensor extend(int64_t layer, Kind kind, const at::Tensor& fresh, const Batch& batch) override;
   // Drops a row. The last row takes its place, so that no other moves.
   void remove_row(int64_t row);
 
  private:
+  struct Buffer {
+    at::Tensor values;
+    int64_t written = 0;  // every row has numbers up to here
+  };
+
   int64_t capacity_;
-  int64_t length_ = 0;
-  std::map<std::pair<int64_t, Kind>, at::Tensor> buffers_;
+  std::map<std::pair<int64_t, Kind>, Buffer> buffers_;
 };
 
 }  // namespace depthroute

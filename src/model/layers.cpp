@@ -12,7 +12,7 @@ namespace depthroute {
 namespace {
 
 ops::Norm norm_of(const std::string& module, const ModelConfig& config, const Weights& weights, at::ScalarType dtype) {
-  return {.gain = weights[module + ".weight"],
+  return {.gain = weights.find(module + ".weight"),
           .eps = config.eps,
           .dtype = dtype,
           .centered = config.traits().layer_norm,
@@ -23,13 +23,12 @@ Layer layer_of(int64_t layer, const ModelConfig& config, const Weights& weights,
   const auto find = [&](std::string_view name) { return weights.find(layer_tensor(layer, name)); };
   const auto kv_heads = [&](std::string_view name) { return find(name).defined() ? config.kv_heads : 0; };
   const auto projection = [&](const std::vector<std::string>& modules) {
-    std::vector<at::Tensor> matrices;
-    std::vector<at::Tensor> biases;
+    Projection result;
     for (const std::string& module : modules) {
-      matrices.push_back(find(module + ".weight"));
-      biases.push_back(find(module + ".bias"));
+      if (find(module + ".weight").defined()) result.weight = weights.matrix(layer_tensor(layer, module + ".weight"));
+      if (const at::Tensor bias = find(module + ".bias"); bias.defined()) result.biases.push_back(bias);
     }
-    return Projection{{matrices, placement.trainable}, {biases, placement.trainable}};
+    return result;
   };
   return {
       .attention_norm = norm_of(layer_tensor(layer, "input_layernorm"), config, weights, placement.dtype),
@@ -50,31 +49,28 @@ Layer layer_of(int64_t layer, const ModelConfig& config, const Weights& weights,
 
 }  // namespace
 
-JoinedTensor::JoinedTensor(std::vector<at::Tensor> parts, bool trainable) {
-  std::erase_if(parts, [](const at::Tensor& part) { return !part.defined(); });
-  if (parts.size() == 1) {
-    whole_ = parts[0];
-  } else if (trainable) {
-    parts_ = std::move(parts);
-  } else if (!parts.empty()) {
-    std::vector<int64_t> shape = parts[0].sizes().vec();
-    for (size_t i = 1; i < parts.size(); ++i) shape[0] += parts[i].size(0);
-    whole_ = parts[0].as_strided(shape, parts[0].strides());
-  }
+at::Tensor Projection::bias() const {
+  if (biases.empty()) return {};
+  return biases.size() == 1 ? biases[0] : ops::join_rows(biases);
 }
 
-at::Tensor JoinedTensor::join() const { return parts_[0].dim() == 2 ? ops::join_rows(parts_) : at::cat(parts_); }
-
 at::Tensor Projection::operator()(const at::Tensor& input) const {
-  return ops::add_bias(ops::linear(input, weight.get()), bias.get());
+  return ops::add_bias(ops::linear(input, weight), bias());
+}
+
+at::Tensor Projection::by_part(const ops::Tensors& inputs) const {
+  ops::Tensors outputs;
+  for (size_t index = 0; index < inputs.size(); ++index) outputs.push_back(ops::linear(inputs[index], weight.part(index)));
+  return ops::add_bias(at::cat(outputs, -1), bias());
 }
 
 Layers::Layers(const ModelConfig& config, const Weights& weights, const Placement& placement)
-    : embedding(weights[kEmbeddingTensor]),
-      position_table(weights.find(kPositionsTensor)),
+    : embedding(weights.matrix(kEmbeddingTensor)),
       final_norm(norm_of("model.norm", config, weights, placement.dtype)),
-      head(config.tied ? embedding : weights[kHeadTensor]) {
-  if (!position_table.defined()) {
+      head(config.tied ? embedding : weights.matrix(kHeadTensor)) {
+  if (config.traits().learned_positions) {
+    position_table = weights.matrix(kPositionsTensor);
+  } else {
     rope_frequencies = depthroute::rope_frequencies(config.rope, config.head_width).to(placement.device);
   }
   for (int64_t layer = 0; layer < config.layers; ++layer) all.push_back(layer_of(layer, config, weights, placement));

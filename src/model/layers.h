@@ -4,33 +4,24 @@
 
 #include <vector>
 
+#include <optional>
+
 #include "model/weights.h"
 #include "ops/heads/heads.h"
 #include "ops/norm/norm.h"
 
 namespace depthroute {
 
-// Matrices, or biases, that lie one after another in memory, as one tensor.
-class JoinedTensor {
- public:
-  // Leaves out the undefined parts.
-  JoinedTensor(std::vector<at::Tensor> parts, bool trainable);
-
-  // Undefined if there are no parts.
-  at::Tensor get() const { return parts_.empty() ? whole_ : join(); }
-
- private:
-  at::Tensor join() const;
-
-  at::Tensor whole_;
-  std::vector<at::Tensor> parts_;  // only if each pass must join them anew, for their gradients
-};
-
+// One matmul for all the projections of an input.
 struct Projection {
-  JoinedTensor weight;
-  JoinedTensor bias;
+  ops::Weight weight;
+  ops::Tensors biases;  // one for each of the weight's parts, or none
 
+  // Undefined if there is none.
+  at::Tensor bias() const;
   at::Tensor operator()(const at::Tensor& input) const;
+  // With an input for each of the weight's parts.
+  at::Tensor by_part(const ops::Tensors& inputs) const;
 };
 
 struct Layer {
@@ -46,12 +37,12 @@ struct Layer {
 struct Layers {
   Layers(const ModelConfig& config, const Weights& weights, const Placement& placement);
 
-  at::Tensor embedding;
-  at::Tensor position_table;    // undefined with RoPE
-  at::Tensor rope_frequencies;  // undefined without
+  ops::Weight embedding;
+  std::optional<ops::Weight> position_table;  // or else RoPE
+  at::Tensor rope_frequencies;  // undefined with that table
   std::vector<Layer> all;
   ops::Norm final_norm;
-  at::Tensor head;
+  ops::Weight head;
 };
 
 }  // namespace depthroute

@@ -1,7 +1,5 @@
 #include "model/model.h"
 
-#include <ATen/ops/arange.h>
-#include <ATen/ops/embedding.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <utility>
@@ -15,6 +13,7 @@
 #include "model/stream/pathway.h"
 #include "ops/autograd.h"
 #include "ops/cpu/tensors.h"
+#include "ops/embedding/embedding.h"
 #include "ops/gelu/gelu.h"
 #include "ops/linear/linear.h"
 #include "ops/loss/loss.h"
@@ -30,22 +29,9 @@ ModelConfig validated(ModelConfig config) {
   return config;
 }
 
-at::Tensor positions_of(const at::Tensor& tokens, const ForwardOptions& options, const ModelConfig& config) {
-  const int64_t start = options.cache != nullptr ? options.cache->length() : 0;
-  const int64_t end = start + tokens.size(1);
-  if (end > config.max_positions && config.traits().learned_positions) {
-    require_positions(config, end - (options.padding.defined() ? options.padding.min().item<int64_t>() : 0));
-  }
-  const at::Tensor positions = at::arange(start, end, tokens.options()).unsqueeze(0);
-  return options.padding.defined() ? positions.sub(options.padding.unsqueeze(1)).clamp_min(0) : positions;
-}
-
-at::Tensor embed(const Layers& layers, const at::Tensor& tokens, const at::Tensor& positions) {
-  // On the CPU, ATen adds up a token's gradients in the table's type, and in 16 bits a frequent one's would stall.
-  const bool widens = layers.embedding.is_cpu() && ops::needs_gradient({layers.embedding});
-  const at::Tensor table = widens ? layers.embedding.to(at::kFloat) : layers.embedding;
-  const at::Tensor embedding = at::embedding(table, tokens).to(at::kFloat);
-  return layers.position_table.defined() ? embedding.add(at::embedding(layers.position_table, positions)) : embedding;
+at::Tensor embed(const Layers& layers, const Batch& batch) {
+  const at::Tensor embedding = ops::embedding(layers.embedding, batch.tokens);
+  return layers.position_table ? embedding.add(ops::embedding(*layers.position_table, batch.positions)) : embedding;
 }
 
 // [rows, length, heads, head width] to [rows, length, heads · head width], if possible without ATen's dispatcher.
@@ -63,10 +49,21 @@ struct AttentionSublayer {
   AttentionSite site;
   ops::Rotation rotation;
 
-  at::Tensor operator()(const at::Tensor& input, Tensors& carried) const {
-    const ops::Heads heads = ops::split_heads(layer->queries_keys_values(input), layer->heads, rotation);
+  at::Tensor operator()(const SublayerInput& input, Tensors& carried) {
+    const ops::Heads heads = ops::split_heads(project(input), layer->heads, rotation);
     if (site.probe != nullptr) site.probe->on_values(site.layer, heads.values);
-    return layer->output(merge_heads(pathway->attend(site, heads, carried)));
+    site.input = input.for_values.defined() ? input.for_values : input.main;
+    const at::Tensor attended = pathway->attend(site, heads, carried);
+    site.input.reset();
+    return layer->output(merge_heads(attended));
+  }
+
+  at::Tensor project(const SublayerInput& input) const {
+    if (!input.for_keys.defined() && !input.for_values.defined()) return layer->queries_keys_values(input.main);
+    Tensors inputs = {input.main};
+    if (layer->heads.key_heads > 0) inputs.push_back(input.for_keys.defined() ? input.for_keys : input.main);
+    if (layer->heads.value_heads > 0) inputs.push_back(input.for_values.defined() ? input.for_values : input.main);
+    return layer->queries_keys_values.by_part(inputs);
   }
 };
 
@@ -74,27 +71,29 @@ struct MlpSublayer {
   const Layer* layer;
   bool gated;
 
-  at::Tensor operator()(const at::Tensor& input, Tensors& /*carried*/) const {
+  at::Tensor operator()(const SublayerInput& input, Tensors& /*carried*/) const {
     const Projection& up = layer->up;
-    return layer->down(gated ? ops::swiglu(up(input)) : ops::gelu(ops::linear(input, up.weight.get()), up.bias.get()));
+    return layer->down(gated ? ops::swiglu(up(input.main)) : ops::gelu(ops::linear(input.main, up.weight), up.bias()));
   }
 };
 
 template <typename Sublayer>
-at::Tensor run(const Sublayer& sublayer, int64_t number, const at::Tensor& input, Tensors& carried,
+at::Tensor run(Sublayer& sublayer, int64_t number, const SublayerInput& input, Tensors& carried,
                const ForwardOptions& options) {
-  if (options.probe != nullptr && options.probe->skips(number)) return at::zeros_like(input);
+  if (options.probe != nullptr && options.probe->skips(number)) return at::zeros_like(input.main);
   if (!options.recompute) return sublayer(input, carried);
-  // From the carried tensors and the input, to those that the sublayer adds and its output.
-  const auto pure = [sublayer](const Tensors& inputs) {
-    Tensors results(inputs.begin(), inputs.end() - 1);
-    const at::Tensor output = sublayer(inputs.back(), results);
-    results.erase(results.begin(), results.begin() + std::ssize(inputs) - 1);
+
+  // From the three inputs and the carried tensors, to those that the sublayer adds and its output.
+  const auto pure = [sublayer](const Tensors& inputs) mutable {
+    Tensors results(inputs.begin() + 3, inputs.end());
+    const auto inherited = std::ssize(results);
+    const at::Tensor output = sublayer({inputs[0], inputs[1], inputs[2]}, results);
+    results.erase(results.begin(), results.begin() + inherited);
     results.push_back(output);
     return results;
   };
-  Tensors inputs = carried;
-  inputs.push_back(input);
+  Tensors inputs = {input.main, input.for_keys, input.for_values};
+  inputs.insert(inputs.end(), carried.begin(), carried.end());
   const Tensors results = ops::recompute(pure, inputs);
   carried.insert(carried.end(), results.begin(), results.end() - 1);
   return results.back();
@@ -122,15 +121,16 @@ Json Model::mixing() const {
   return table.json();
 }
 
-at::Tensor Model::hidden(const at::Tensor& tokens, const ForwardOptions& options) const {
-  const at::Tensor positions = positions_of(tokens, options, config_);
-  const at::Tensor embedding = embed(*layers_, tokens, positions);
+at::Tensor Model::hidden(const Batch& batch, const ForwardOptions& options) const {
+  require_positions(config_, batch.span);
+  require(options.cache != nullptr || batch.span == batch.tokens.size(1), "a batch that follows others needs a cache");
+  const at::Tensor embedding = embed(*layers_, batch);
   require(options.cache == nullptr || !embedding.requires_grad(), "a KV cache cannot be used with gradients");
   const at::Tensor& frequencies = layers_->rope_frequencies;
   const std::unique_ptr<StreamPass> stream = stream_->begin(weights_, embedding, placement_.dtype);
   if (options.probe != nullptr) stream->show_to(*options.probe);
-  const auto rotation = frequencies.defined() ? rope_rotation(config_.rope, frequencies, positions) : ops::Rotation{};
-  const AttentionSite site = {0, &weights_, options.cache, options.padding, options.probe};
+  const auto rotation = frequencies.defined() ? rope_rotation(config_.rope, frequencies, batch.positions) : ops::Rotation{};
+  const AttentionSite site = {0, &weights_, options.cache, batch, options.probe};
   AttentionSublayer attention = {.layer = nullptr, .pathway = attention_.get(), .site = site, .rotation = rotation};
   MlpSublayer mlp = {.layer = nullptr, .gated = config_.traits().gated_mlp};
 
@@ -144,8 +144,7 @@ at::Tensor Model::hidden(const at::Tensor& tokens, const ForwardOptions& options
     output = run(attention, 2 * index, stream->next(2 * index, output, layer.attention_norm), carried, options);
     output = run(mlp, 2 * index + 1, stream->next(2 * index + 1, output, layer.mlp_norm), nothing_carried, options);
   }
-  if (options.cache != nullptr) options.cache->advance(tokens.size(1));
-  return stream->next(2 * config_.layers, output, layers_->final_norm);
+  return stream->next(2 * config_.layers, output, layers_->final_norm).main;
 }
 
 at::Tensor Model::loss(const at::Tensor& hidden, const at::Tensor& targets, double scale) const {

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/json.h"
+#include "model/batch.h"
 #include "model/config.h"
 #include "model/kv_cache.h"
 #include "model/weights.h"
@@ -15,17 +16,15 @@ class Probe;
 struct Layers;
 
 struct ForwardOptions {
-  // If set, the tokens continue the cached ones and join them. Only without gradients.
+  // If set, it holds the tokens that the batch follows, and takes the batch's too. Only without gradients.
   KvCache* cache = nullptr;
-  // If defined, int64 [rows]: how many tokens at the start of each row, cached ones included, are padding.
-  at::Tensor padding = {};
   // Recompute each sublayer in the backward pass instead of keeping its activations.
   bool recompute = false;
   // If set, it is shown what the layers compute.
   Probe* probe = nullptr;
 };
 
-// The one definition that training, scoring and generation share. Tokens are int64 [rows, length] on its device.
+// The one definition that training, scoring and generation share.
 class Model {
  public:
   // Validates the config and allocates the weights, which must then be initialised or loaded. Those that fit
@@ -41,7 +40,7 @@ class Model {
   Json mixing() const;
 
   // The final norm's output, [rows, length, width]. Fails if a row passes the end of a table of positions.
-  at::Tensor hidden(const at::Tensor& tokens, const ForwardOptions& options = {}) const;
+  at::Tensor hidden(const Batch& batch, const ForwardOptions& options = {}) const;
 
   // These take hidden states [..., width] and targets [...], and give float32. A negative target counts as zero.
   // `scale` times the summed negative log-likelihood, for backward().

@@ -14,7 +14,7 @@ struct RoutedSource {
   at::Tensor weights;  // float32 [rows, length]: its share of the readout
 };
 
-// Watches a forward pass without gradients, cache or padding, and may take sublayers out of it. Layers and sublayers
+// Watches a forward pass without gradients, cache or documents, and may take sublayers out of it. Layers and sublayers
 // count from 0. This class itself does neither.
 class Probe {
  public:

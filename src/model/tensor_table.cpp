@@ -12,12 +12,17 @@ namespace {
 
 bool is_present(Bias bias, bool asked_for) { return bias == Bias::always || (bias == Bias::optional && asked_for); }
 
-void add_norm(std::vector<TensorSpec>& table, const ModelConfig& config, const std::string& module) {
-  table.push_back({module + ".weight", {config.width}, TensorRole::gain, {1}});
-  if (config.traits().layer_norm) table.push_back({module + ".bias", {config.width}, TensorRole::bias, {0}});
+TensorSpec lookup_table(const char* name, int64_t height, int64_t width) {
+  return {.name = name, .shape = {height, width}, .role = TensorRole::backbone, .precision = Precision::compute, .decays = true};
 }
 
-// Projections of one input, which one product computes together.
+void add_norm(std::vector<TensorSpec>& table, const ModelConfig& config, const StreamPathway& stream, const std::string& module) {
+  if (stream.replaces_norms()) return;
+  table.push_back({module + ".weight", {config.width}, TensorRole::backbone, {1}});
+  if (config.traits().layer_norm) table.push_back({module + ".bias", {config.width}, TensorRole::backbone, {0}});
+}
+
+// Projections of one input, which one matmul computes together.
 struct JointProjection {
   struct Part {
     const char* module;
@@ -35,14 +40,14 @@ void add_projection(std::vector<TensorSpec>& table, int64_t layer, const JointPr
     if (outputs == 0) continue;
     const std::string name = layer_tensor(layer, module);
     const bool follows = !biases.empty();
-    table.push_back(
-        {name + ".weight", {outputs, projection.inputs}, TensorRole::matrix, {}, follows, projection.spread});
-    biases.push_back({name + ".bias", {outputs}, TensorRole::bias, {0}, follows});
+    table.push_back({.name = name + ".weight", .shape = {outputs, projection.inputs}, .role = TensorRole::backbone, .spread = projection.spread,
+    .precision = Precision::compute, .update = Update::by_matrix, .decays = true, .follows_previous = follows});
+    biases.push_back({.name = name + ".bias", .shape = {outputs}, .role = TensorRole::backbone, .start = {0}, .follows_previous = follows});
   }
   if (projection.biased) table.insert(table.end(), biases.begin(), biases.end());
 }
 
-void add_layer(std::vector<TensorSpec>& table, const ModelConfig& config, const AttentionPathway& attention,
+void add_layer(std::vector<TensorSpec>& table, const ModelConfig& config, const StreamPathway& stream, const AttentionPathway& attention,
                int64_t layer) {
   const BackboneTraits& traits = config.traits();
   const int64_t queries = config.heads * config.head_width;
@@ -54,10 +59,10 @@ void add_layer(std::vector<TensorSpec>& table, const ModelConfig& config, const 
   const bool mlp_bias = is_present(traits.mlp_bias, config.mlp_bias);
   const double output_spread = traits.damped_outputs ? 1 / std::sqrt(2 * static_cast<double>(config.layers)) : 1;
   const auto head_gain = [&](std::string_view name) {
-    table.push_back({layer_tensor(layer, name), {config.head_width}, TensorRole::gain, {1}});
+    table.push_back({layer_tensor(layer, name), {config.head_width}, TensorRole::backbone, {1}});
   };
 
-  add_norm(table, config, layer_tensor(layer, "input_layernorm"));
+  add_norm(table, config, stream, layer_tensor(layer, "input_layernorm"));
   add_projection(table, layer,
                  {{{"self_attn.q_proj", queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", values}},
                   config.width,
@@ -66,7 +71,7 @@ void add_layer(std::vector<TensorSpec>& table, const ModelConfig& config, const 
   if (traits.qk_norm && keys > 0) head_gain("self_attn.k_norm.weight");
   add_projection(table, layer, {{{"self_attn.o_proj", config.width}}, queries, output_bias, output_spread});
 
-  add_norm(table, config, layer_tensor(layer, "post_attention_layernorm"));
+  add_norm(table, config, stream, layer_tensor(layer, "post_attention_layernorm"));
   add_projection(table, layer, {{{"mlp.gate_proj", gates}, {"mlp.up_proj", config.ffn}}, config.width, mlp_bias});
   add_projection(table, layer, {{{"mlp.down_proj", config.width}}, config.ffn, mlp_bias, output_spread});
 }
@@ -85,13 +90,13 @@ std::vector<TensorSpec> tensor_table(const ModelConfig& config) {
   const std::unique_ptr<StreamPathway> stream = make_stream_pathway(config);
   const std::unique_ptr<AttentionPathway> attention = make_attention_pathway(config);
   std::vector<TensorSpec> table;
-  table.push_back({kEmbeddingTensor, {config.vocab, config.width}, TensorRole::matrix});
+  table.push_back(lookup_table(kEmbeddingTensor, config.vocab, config.width));
   if (config.traits().learned_positions) {
-    table.push_back({kPositionsTensor, {config.max_positions, config.width}, TensorRole::matrix});
+    table.push_back(lookup_table(kPositionsTensor, config.max_positions, config.width));
   }
-  for (int64_t layer = 0; layer < config.layers; ++layer) add_layer(table, config, *attention, layer);
-  add_norm(table, config, "model.norm");
-  if (!config.tied) table.push_back({kHeadTensor, {config.vocab, config.width}, TensorRole::matrix});
+  for (int64_t layer = 0; layer < config.layers; ++layer) add_layer(table, config, *stream, *attention, layer);
+  add_norm(table, config, *stream, "model.norm");
+  if (!config.tied) table.push_back(lookup_table(kHeadTensor, config.vocab, config.width));
   for (const std::vector<TensorSpec>& added : {stream->tensors(), attention->tensors()}) {
     table.insert(table.end(), added.begin(), added.end());
   }

@@ -10,19 +10,31 @@
 namespace depthroute {
 
 enum class TensorRole : std::uint8_t {
-  matrix,   // a backbone matrix or embedding: starts random, and takes weight decay
-  gain,     // a backbone norm's gain
-  bias,     // of a backbone's projection or norm
-  pathway,  // a tensor that the variant adds
+  backbone,
+  pathway,  // the variant adds it
 };
 
+enum class Precision : std::uint8_t {
+  float32,
+  compute,  // a matrix or table that is read in --dtype, and stored so where no optimizer needs it wider
+};
+
+enum class Update : std::uint8_t {
+  by_element,
+  by_matrix,  // an optimizer may need all of it at once, as Muon does
+};
+
+// All that the engine knows of a tensor. The defaults suit a gain or a few coefficients.
 struct TensorSpec {
   std::string name;  // as in a Llama checkpoint, whatever the backbone
   std::vector<int64_t> shape;
   TensorRole role;
-  std::vector<float> start = {};  // unless a matrix: one starting value for all elements, or one for each
-  bool follows_previous = false;  // stored right after the previous tensor, so that one product serves both
-  double spread = 1;              // a matrix's starting deviation, as a multiple of the model's
+  std::vector<float> start = {};  // one starting value for all elements, one for each, or none for random ones
+  double spread = 1;              // the deviation of those, as a multiple of the model's
+  Precision precision = Precision::float32;
+  Update update = Update::by_element;
+  bool decays = false;
+  bool follows_previous = false;  // stored right after the previous tensor, so that one matmul serves both
 
   int64_t elements() const;
 };

@@ -36,18 +36,23 @@ Weights::Weights(const std::vector<TensorSpec>& table, const Placement& placemen
     int64_t elements = table[first].elements();
     for (; end < table.size() && table[end].follows_previous; ++end) elements += table[end].elements();
 
-    const bool narrow = table[first].role == TensorRole::matrix && !placement.trainable;
+    const bool is_matrix = table[first].precision == Precision::compute;
+    const bool narrow = is_matrix && !placement.trainable;
     at::Tensor storage = lender != nullptr ? borrow(*lender, {&table[first], end - first}) : at::Tensor();
     if (!storage.defined()) {
       storage = at::empty({elements}, at::TensorOptions(placement.device).dtype(narrow ? placement.dtype : at::kFloat));
     }
+    ops::Tensors parts;
     for (int64_t offset = 0; first < end; offset += table[first++].elements()) {
       const TensorSpec& spec = table[first];
       // tensor_data makes the slice a leaf of its own, not a view.
       const at::Tensor value = storage.narrow(0, offset, spec.elements()).view(spec.shape).tensor_data();
       index_.emplace(spec.name, parameters_.size());
       parameters_.push_back({spec, value.requires_grad_(placement.trainable)});
+      if (is_matrix) matrix_index_.emplace(spec.name, matrices_.size());
+      parts.push_back(value);
     }
+    if (is_matrix) matrices_.emplace_back(std::move(parts));
   }
 }
 
@@ -63,10 +68,16 @@ const at::Tensor& Weights::operator[](const std::string& name) const {
 
 at::Tensor Weights::find(const std::string& name) const { return index_.contains(name) ? (*this)[name] : at::Tensor(); }
 
+const ops::Weight& Weights::matrix(const std::string& name) const {
+  const auto found = matrix_index_.find(name);
+  require(found != matrix_index_.end(), "the model has no matrix ", name);
+  return matrices_[found->second];
+}
+
 void initialize(const Parameter& parameter, uint64_t seed, double deviation) {
   const at::NoGradGuard no_gradients;
   const TensorSpec& spec = parameter.spec;
-  if (spec.role == TensorRole::matrix) {
+  if (spec.start.empty()) {
     // Drawn on the CPU in float32, so that neither the device nor the type changes the values.
     const at::Generator generator = at::detail::createCPUGenerator(hash_bytes(spec.name, seed));
     parameter.value.copy_(at::empty(spec.shape, at::kFloat).normal_(0, deviation * spec.spread, generator));

@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "model/tensor_table.h"
+#include "ops/weight.h"
 
 namespace depthroute {
 
 struct Placement {
   at::Device device = at::kCPU;
   at::ScalarType dtype = at::kFloat;  // of activations and matrix products
-  // Trainable weights are float32 leaves that require gradients. Otherwise matrices are stored in `dtype`.
+  // Trainable weights are float32 leaves that require gradients. Otherwise each has its spec's precision.
   bool trainable = false;
 };
 
@@ -36,9 +37,16 @@ class Weights {
   // Undefined if the model has no such tensor.
   at::Tensor find(const std::string& name) const;
 
+  // The tensors of the precision `compute`, with those that follow one another joined.
+  const std::vector<ops::Weight>& matrices() const { return matrices_; }
+  // The one that has this tensor as a part.
+  const ops::Weight& matrix(const std::string& name) const;
+
  private:
   std::vector<Parameter> parameters_;
   std::unordered_map<std::string, size_t> index_;
+  std::vector<ops::Weight> matrices_;
+  std::unordered_map<std::string, size_t> matrix_index_;
 };
 
 // A starting value depends only on the seed and the tensor's name, so all variants share their backbone's weights.

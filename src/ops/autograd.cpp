@@ -61,7 +61,9 @@ Tensors recompute(const std::function<Tensors(const Tensors&)>& function, const 
   record("recompute", inputs, outputs, [function, inputs](const Tensors& gradients) {
     const at::AutoGradMode with_gradients(true);
     Tensors leaves;
-    for (const at::Tensor& input : inputs) leaves.push_back(input.detach().requires_grad_(input.requires_grad()));
+    for (const at::Tensor& input : inputs) {
+leaves.push_back(input.defined() ? input.detach().requires_grad_(input.requires_grad()) : input);
+}
     const Tensors again = function(leaves);
     Tensors roots;
     Tensors root_gradients;
@@ -71,7 +73,7 @@ Tensors recompute(const std::function<Tensors(const Tensors&)>& function, const 
       root_gradients.push_back(gradients[i]);
     }
     torch::autograd::backward(roots, root_gradients);
-    for (at::Tensor& leaf : leaves) leaf = leaf.grad();
+    for (at::Tensor& leaf : leaves) leaf = leaf.defined() ? leaf.grad() : leaf;
     return leaves;
   });
   return outputs;

@@ -13,7 +13,10 @@
 #include "base/json.h"
 #include "base/progress.h"
 #include "base/strings.h"
+#include "checkpoint/mapped_tensor.h"
 #include "checkpoint/model_folder.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/safetensors_header.h"
 #include "run/checksums.h"
 
 namespace depthroute {
@@ -48,16 +51,52 @@ std::vector<Checkpoint> list_checkpoints(const Path& run) {
 StoredTensors gather_weights(const Trainer& trainer) {
   Ranks& ranks = trainer.ranks();
   StoredTensors tensors;
-  for (size_t index = 0; index < trainer.masters().parts().size(); ++index) {
+  for (size_t index = 0; index < trainer.shards().masters().size(); ++index) {
     const auto& [spec, weight] = trainer.model().weights().parameters()[index];
     const bool is_whole = weight.scalar_type() == at::kFloat;
     const at::Tensor whole =
-        is_whole ? weight.detach() : gather_whole(spec, trainer.masters().parts()[index].value, ranks);
+        is_whole ? weight.detach() : trainer.shards().gather_whole(index, trainer.shards().masters()[index].value);
     if (!ranks.is_first()) continue;
     if (!whole.sum().isfinite().item<bool>()) throw Diverged(trainer.steps_done(), "a weight");
     tensors.emplace(spec.name, is_whole ? whole : whole.cpu());
   }
   return tensors;
+}
+
+// The file holds whole tensors, and only the first rank touches it. One at a time, since no rank has room for them all.
+void save_optimizer(const Trainer& trainer, const Path& file) {
+  const std::vector<OptimizerState> state = trainer.optimizer().state();
+  std::optional<AtomicFile> out;
+  if (trainer.ranks().is_first()) {
+    std::vector<TensorEntry> entries;
+    for (const auto& [name, index, own] : state) {
+      const TensorSpec& spec = trainer.shards().masters()[index].spec;
+      const size_t begin = entries.empty() ? 0 : entries.back().end;
+      entries.push_back({name, at::kFloat, spec.shape, begin, begin + (spec.elements() * sizeof(float))});
+    }
+    out.emplace(file).write(format_safetensors_header(entries));
+  }
+  for (const auto& [name, index, own] : state) {
+    const at::Tensor whole = trainer.shards().gather_whole(index, own);
+    if (!out) continue;
+    if (!whole.sum().isfinite().item<bool>()) throw Diverged(trainer.steps_done(), "the optimizer's state");
+    const at::Tensor on_host = whole.cpu();
+    out->write({static_cast<const char*>(on_host.const_data_ptr()), on_host.nbytes()});
+  }
+  if (out) out->commit();
+}
+
+void load_optimizer(const Trainer& trainer, const Path& file) {
+  const auto stored = trainer.ranks().is_first() ? map_safetensors(file) : std::map<std::string, at::Tensor>();
+  for (const OptimizerState& state : trainer.optimizer().state()) {
+    const auto read = [&](const Parameter& target) {
+      const auto found = stored.find(state.name);
+      require(found != stored.end() && found->second.sizes() == target.value.sizes(), file, ": ", state.name,
+              " is missing or has the wrong shape");
+      copy_stored(target.value, found->second);
+    };
+    trainer.shards().scatter_whole(state.index, read, state.value);
+  }
 }
 
 // Gives its new name, which starts with the old and `suffix`.
@@ -96,9 +135,9 @@ int64_t Checkpoint::peak_memory_bytes() const {
 Trainer Checkpoint::restore(const RunPlan& plan, Ranks& ranks) const {
   try {
     Trainer trainer = trainer_of_folder(model_folder(), plan, ranks);
-    trainer.optimizer().load_moments(optimizer_file());
+    load_optimizer(trainer, optimizer_file());
     const Json state = ranks.share(ranks.is_first() ? read_json_file(folder / kStateFile) : Json());
-    trainer.optimizer().restore(step, JsonFields(state, (folder / kStateFile).string()));
+    trainer.restore(step, JsonFields(state, (folder / kStateFile).string()));
     return trainer;
   } catch (const LostContact&) {
     throw;
@@ -161,10 +200,10 @@ void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& pla
   }
   // The others wait out a slow disk in these meetings, which have no time limit.
   ranks.meet();
-  trainer.optimizer().save_moments(staged.optimizer_file());
+  save_optimizer(trainer, staged.optimizer_file());
   if (folder) {
     Json state = {{"step", step}, {"peak_memory_bytes", peak_memory_bytes}};
-    state.update(trainer.optimizer().state());
+    state.update(trainer.state());
     write_json_file(staged.folder / kStateFile, state);
     write_checksums(staged.folder);
     folder->commit();

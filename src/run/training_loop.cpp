@@ -46,7 +46,7 @@ void TrainingLoop::run(const std::string& label, const std::function<int()>& sig
     PendingStep pending = trainer_->begin_step(batches.next(), by_layer);
     catch_up();
     unread = std::make_unique<PendingStep>(std::move(pending));
-    if (by_layer || validates || saves || !trainer_->optimizer().decides_on_device()) catch_up();
+    if (by_layer || validates || saves || !runs_behind(plan_->placement.device)) catch_up();
 
     if (validates) validate(step);
     if (saves) save();

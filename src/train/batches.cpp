@@ -17,7 +17,7 @@ Batches::Batches(const TokenSequence& tokens, const TrainSettings& settings, con
       batch_(settings.batch),
       width_(settings.length + 1),
       pins_(runs_behind(trainer.model().placement().device)),
-      policy_(trainer.optimizer().decides_on_device() ? std::launch::async : std::launch::deferred) {
+      policy_(pins_ || trainer.ranks().count() > 1 ? std::launch::async : std::launch::deferred) {
   const Ranks& ranks = trainer.ranks();
   const int64_t first = rows_before(ranks.rank(), ranks, batch_);
   rows_ = rows_before(ranks.rank() + 1, ranks, batch_) - first;

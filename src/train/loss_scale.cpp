@@ -19,8 +19,8 @@ LossScale::LossScale(at::Device device)
 void LossScale::update(const at::Tensor& overflowed) {
   const at::Tensor steps = steps_at_value_.add(1).mul(overflowed.eq(0));
   const at::Tensor grows = steps.ge(kStepsToGrow).to(at::kFloat);
-  value_ = value_.mul(grows.add(1).sub(overflowed, 0.5)).clamp(kLeast, kLargestLossScale);
-  steps_at_value_ = steps.mul(grows.eq(0));
+  value_.mul_(grows.add(1).sub(overflowed, 0.5)).clamp_(kLeast, kLargestLossScale);
+  steps_at_value_.copy_(steps.mul(grows.eq(0)));
 }
 
 Json LossScale::state() const {

@@ -9,7 +9,7 @@
 namespace depthroute {
 
 // The factor on the loss that lifts small gradients into float16's range. It halves when a gradient overflows, and
-// doubles after a stretch of steps in which none did. It stays on the device.
+// doubles after a stretch of steps in which none did. It stays on the device, at one address.
 class LossScale {
  public:
   static constexpr double kFirst = 65'536;

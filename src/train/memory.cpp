@@ -85,7 +85,7 @@ MemoryEstimate estimate_memory(const ModelConfig& model, const TrainSettings& se
   const double at_loss = sizes.activation_bytes + logits + (sizes.head * (kWide + (2 * sizes.narrow)));
   // The embedding's gradient comes last, and meets the head's or the earlier passes'.
   double at_end = 2 * kWide * sizes.head;
-  if (settings.ranks > 1) at_end += 4 * kWide * static_cast<double>(bucket_elements(count_parameters(model)));
+  if (settings.ranks > 1) at_end += 4 * kWide * static_cast<double>(model.width * model.ffn);
 
   MemoryEstimate estimate = sizes.state();
   // A lone GPU multiplies by rounded copies of its float32 weights.

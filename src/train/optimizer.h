@@ -2,75 +2,50 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <cstdint>
-#include <optional>
+#include <string>
 #include <vector>
 
-#include "base/files.h"
-#include "base/json.h"
 #include "model/weights.h"
-#include "ops/adamw/adamw.h"
-#include "train/loss_scale.h"
-#include "distributed/ranks.h"
 #include "train/settings.h"
 
 namespace depthroute {
 
-// What a step measured, over all ranks, in float32 on the device.
-struct StepMeasures {
-  at::Tensor loss;
-  at::Tensor gradient_norm;  // before clipping
-  at::Tensor loss_scale;     // 1 if there is none
-  at::Tensor squares;        // of each tensor's gradient norm; empty unless asked for
+// One of the tensors that an optimizer keeps for a weight.
+struct OptimizerState {
+  std::string name;  // in a checkpoint
+  size_t index;      // of the weight
+  at::Tensor value;  // this rank's shard, if it has one
 };
 
-// AdamW with clipping, on the schedule. Only the backbone's matrices take weight decay.
+// AdamW on a rank's master weights. What changes from step to step lies on the device, at a fixed address.
 class Optimizer {
  public:
-  // `masters` are this rank's parts of the weights. Frozen ones get no state here.
-  Optimizer(const std::vector<Parameter>& masters, const TrainSettings& settings, const Placement& placement,
-            Ranks& ranks);
+  // Frozen weights get no state.
+  Optimizer(const std::vector<Parameter>& masters, const TrainSettings& settings, at::Device device);
 
-  int64_t steps_done() const { return steps_done_; }
-  // Whether a step's decisions are left to the device, so that the host need not wait for it. Only a lone rank on the
-  // CPU, without a loss scale, makes them itself.
-  bool decides_on_device() const { return updates_.defined(); }
-  // The factor that the gradients must carry: a scalar in float16 training, and otherwise undefined.
-  at::Tensor loss_scale() const { return loss_scale_ ? loss_scale_->value() : at::Tensor(); }
+  // Sets the learning rates to those of a step, counted from 1.
+  void follow_schedule(int64_t step);
+  // Applies each gradient that is defined, over `gradient_divisor`, unless `skip` is 1. Both are float32 scalars.
+  void update(const std::vector<at::Tensor>& gradients, const at::Tensor& gradient_divisor, const at::Tensor& skip);
 
-  // Applies a gradient to each master that has one, given this rank's share of the loss. If the loss or the gradient
-  // is not finite, no weight or moment changes.
-  StepMeasures step(const std::vector<at::Tensor>& gradients, const at::Tensor& loss, bool wants_squares);
-
-  // All ranks call these, and only the first touches the file, which holds whole tensors.
-  void save_moments(const Path& file) const;
-  void load_moments(const Path& file);
-  // The rest of its state.
-  Json state() const;
-  void restore(int64_t steps_done, const JsonFields& state);
+  std::vector<OptimizerState> state() const;
+  // A float32 scalar: the steps that were not skipped.
+  const at::Tensor& updates() const { return updates_; }
 
  private:
   struct Slot {
     size_t index;  // among the masters
     Parameter master;
-    Schedule schedule;
+    double peak_learning_rate;
     at::Tensor first_moment;
     at::Tensor second_moment;
   };
 
-  std::vector<ops::AdamWSlot> updates_for(const std::vector<at::Tensor>& gradients) const;
-  ops::AdamWStep next_step() const;
-  StepMeasures step_on_host(const std::vector<at::Tensor>& gradients, const at::Tensor& loss, bool wants_squares);
-  StepMeasures step_on_device(const std::vector<at::Tensor>& gradients, const at::Tensor& loss, bool wants_squares);
-  // Under their names in the file, with the shapes of the whole tensors.
-  std::vector<Parameter> moments() const;
-
   OptimizerSettings settings_;
-  Ranks* ranks_;
+  Schedule schedule_;  // with a peak of 1
   std::vector<Slot> slots_;
-  int64_t steps_done_ = 0;
-  at::Tensor updates_;  // the steps that were not skipped, where only the device knows them
-  std::optional<LossScale> loss_scale_;
+  at::Tensor share_of_peak_;
+  at::Tensor updates_;
 };
 
 }  // namespace depthroute

@@ -91,7 +91,7 @@ class Gpt2Folder : public ModelFolder {
   void save(std::string_view variant) {
     original = make_model(variant, {}, Backbone::gpt2);
     for (const Parameter& parameter : original.weights().parameters()) {
-      initialize({{parameter.spec.name, parameter.spec.shape, TensorRole::matrix}, parameter.value}, 2, 1);
+      initialize({{parameter.spec.name, parameter.spec.shape, TensorRole::backbone}, parameter.value}, 2, 1);
     }
     save_model(folder, original, std::nullopt);
     tensors = read_safetensors(weights);

@@ -9,8 +9,6 @@
 #include "ops/cuda/timing.h"
 #include "ops/depth_op.h"
 #include "ops/heads/heads.h"
-#include "ops/linear/linear.h"
-#include "ops/linear/rounded_weights.h"
 #include "ops/loss/loss.h"
 #include "ops/readout/readout.h"
 #include "ops/sum/sum.h"
@@ -131,7 +129,7 @@ TEST_P(CudaKernels, EveryKernel) {
 TEST_P(CudaKernels, MoreSourcesThanALaunchCarries) {
   check_readouts({2, 8}, 97);
   check_depth_attention({2, 8}, 83);
-  check_sum({2, 8}, 83);
+  check_sum({2, 8}, 240);
 }
 
 TEST_P(CudaKernels, FullBlocks) {
@@ -159,20 +157,6 @@ TEST_P(CudaKernels, ATargetOutsideTheVocabularyGivesNan) {
   const at::Tensor scores = ops::log_probabilities(placed(normal({1, 8}, dtype())), placed(normal({5, 8}, dtype())),
                                                    placed(integers({1}, 5, 5)));
   EXPECT_TRUE(std::isnan(scores.item<float>()));
-}
-
-TEST_P(CudaKernels, UnchangingWeightsAreRoundedOnce) {
-  const at::Tensor input = placed(normal({3, 8}, at::kBFloat16));
-  const at::Tensor weight = placed(normal({4, 8}, at::kFloat));
-  at::Tensor before;
-  {
-    const ops::UnchangingWeights promise;
-    before = ops::linear(input, weight);
-    EXPECT_TRUE(ops::linear(input, weight.narrow(0, 2, 2)).equal(before.narrow(1, 2, 2)));
-    weight.neg_();
-    EXPECT_TRUE(ops::linear(input, weight.tensor_data()).equal(before));
-  }
-  EXPECT_TRUE(ops::linear(input, weight).equal(before.neg()));
 }
 
 }  // namespace

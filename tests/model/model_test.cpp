@@ -1,6 +1,7 @@
 #include "model/model.h"
 
 #include <ATen/ops/cat.h>
+#include <ATen/ops/stack.h>
 
 #include "small_models.h"
 #include "support/every_build.h"
@@ -29,22 +30,22 @@ class Models : public EveryBuild {
     model.initialize(3);
     const at::NoGradGuard no_gradients;
     for (const Parameter& parameter : model.weights().parameters()) {
-      if (parameter.spec.role != TensorRole::matrix)
+      if (!parameter.spec.start.empty())
         parameter.value.add_(normal(parameter.spec.shape, at::kFloat, 0.2));
     }
     return model;
   }
 
-  // The loss, followed by every gradient.
-  static at::Tensor loss_and_gradients(const Model& model, const at::Tensor& tokens, bool recompute) {
+  // Each tensor's gradient, and the loss.
+  static std::map<std::string, at::Tensor> gradients_of(const Model& model, const at::Tensor& tokens, bool recompute) {
     const at::Tensor loss = model.loss(model.hidden(tokens, {.recompute = recompute}), tokens.roll(-1, 1), 0.01);
     loss.backward();
-    std::vector<at::Tensor> results = {loss.detach().view({1})};
-    for (const Parameter& parameter : model.weights().parameters()) {
-      const at::Tensor gradient = std::exchange(parameter.value.mutable_grad(), {});
-      results.push_back(gradient.defined() ? gradient.flatten() : loss.new_zeros({parameter.spec.elements()}));
+    std::map<std::string, at::Tensor> results = {{"loss", loss.detach()}};
+    for (const auto& [spec, value] : model.weights().parameters()) {
+      const at::Tensor gradient = std::exchange(value.mutable_grad(), {});
+      results[spec.name] = gradient.defined() ? gradient : loss.new_zeros(spec.shape);
     }
-    return at::cat(results);
+    return results;
   }
 
   static double tolerance() { return dtype() == at::kFloat ? 1e-4 : 0.1; }
@@ -52,16 +53,22 @@ class Models : public EveryBuild {
 
 INSTANTIATE_TEST_SUITE_P(On, Models, Models::builds(), Models::name);
 
+// Each gradient is judged on its own scale: a routing query's is far smaller than a matrix's. The reference is float32.
 TEST_P(Models, FusedKernelsAgreeWithPlainOnes) {
   for (const ModelConfig& config : configs()) {
     const Model model = make(config, true);
     const at::Tensor tokens = integers({2, 37}, 0, 46);
-    const at::Tensor fused = loss_and_gradients(model, tokens, false);
+    const auto fused = gradients_of(model, tokens, false);
     ops::set_kernels(ops::Kernels::plain);
-    const at::Tensor plain = loss_and_gradients(model, tokens, false);
+    const auto plain = gradients_of({config, {.trainable = true}, &model.weights()}, tokens, false);
+    const auto rounded = gradients_of(model, tokens, false);
     ops::set_kernels(ops::Kernels::fused);
-    EXPECT_TRUE(is_near(fused[0], plain[0], tolerance() / 10)) << label(config);
-    EXPECT_TRUE(is_near(fused.slice(0, 1), plain.slice(0, 1), tolerance())) << label(config);
+    for (const auto& [name, expected] : plain) {
+      const auto error = [&](const auto& got) { return got.at(name).sub(expected).norm().template item<double>(); };
+      // Where terms cancel, as they wholly do in a key's bias, rounding is all that is left, and the twins show how much.
+      const double noise = dtype() == at::kFloat ? 1e-6 : 1e-4 + 3 * error(rounded);
+      EXPECT_LE(error(fused), tolerance() * expected.norm().item<double>() + noise) << name << " of " << label(config);
+    }
   }
 }
 
@@ -69,24 +76,41 @@ TEST_P(Models, RecomputingChangesNoBit) {
   for (const ModelConfig& config : configs()) {
     const Model model = make(config, true);
     const at::Tensor tokens = integers({2, 21}, 0, 46);
-    EXPECT_TRUE(loss_and_gradients(model, tokens, true).equal(loss_and_gradients(model, tokens, false)))
-        << label(config);
+    const auto kept = gradients_of(model, tokens, false);
+    for (const auto& [name, gradient] : gradients_of(model, tokens, true)) {
+      EXPECT_TRUE(gradient.equal(kept.at(name))) << name << " of " << label(config);
+    }
   }
 }
 
-TEST_P(Models, CacheAndPaddingChangeNothing) {
+TEST_P(Models, ACacheWithRowsOfTheirOwnLengthsChangesNothing) {
+  for (const ModelConfig& config : configs()) {
+    const Model model = make(config, false);
+    const at::Tensor tokens = integers({2, 15}, 0, 46);
+    const at::Tensor expected = model.hidden(tokens);
+    KvCache cache(15);
+    // The last three of these are padding in the second row.
+    model.hidden(at::stack({tokens[0], tokens[1].slice_scatter(integers({3}, 0, 46), 0, 4, 7)}).narrow(1, 0, 7), {.cache = &cache});
+    std::vector<int64_t> cached = {7, 4};
+    for (const int64_t length : {1, 6, 1}) {
+      const auto next = [&](const at::Tensor& rows) {
+        return at::stack({rows[0].narrow(0, cached[0], length), rows[1].narrow(0, cached[1], length)});
+      };
+      EXPECT_TRUE(is_near(model.hidden({next(tokens), cached}, {.cache = &cache}), next(expected), tolerance())) << label(config);
+      for (int64_t& count : cached) count += length;
+    }
+    EXPECT_EQ(cache.bytes(), 2 * 15 * cached_elements_per_token(model.config()) * at::elementSize(dtype())) << label(config);
+  }
+}
+
+TEST_P(Models, ADocumentSeesNothingOfTheOneBefore) {
   for (const ModelConfig& config : configs()) {
     const Model model = make(config, false);
     const at::Tensor tokens = integers({1, 12}, 0, 46);
-    const at::Tensor padded = at::cat({integers({1, 3}, 0, 46), tokens}, 1);
-    KvCache cache(15);
-    std::vector<at::Tensor> pieces;
-    for (const at::Tensor& piece : padded.split_with_sizes({7, 1, 6, 1}, 1)) {
-      pieces.push_back(model.hidden(piece, {.cache = &cache, .padding = integers({1}, 3, 3)}));
-    }
-    EXPECT_TRUE(is_near(at::cat(pieces, 1).slice(1, 3), model.hidden(tokens), tolerance())) << label(config);
-    EXPECT_EQ(cache.bytes(), 15 * cached_elements_per_token(model.config()) * at::elementSize(dtype()))
-        << label(config);
+    Batch packed(at::cat({integers({1, 3}, 0, 46), tokens}, 1));
+    packed.positions = packed.positions.sub(3).clamp_min(0);
+    packed.document_starts = integers({1, 1}, 3, 3);
+    EXPECT_TRUE(is_near(model.hidden(packed).slice(1, 3), model.hidden(tokens), tolerance())) << label(config);
   }
 }
 
@@ -104,15 +128,15 @@ TEST(Model, VariantsStartFromTheSameBackbone) {
   EXPECT_FALSE(variant.weights()[name].equal(baseline.weights()[name]));
 }
 
-TEST(Model, ATableOfPositionsEndsButPaddingTakesNone) {
+TEST(Model, ATableOfPositionsEnds) {
   Model model(config_of("baseline", Backbone::gpt2), {});
   model.initialize(1);
   const auto filled = [](at::IntArrayRef shape, int64_t value) { return at::empty(shape, at::kLong).fill_(value); };
   EXPECT_THAT([&] { model.hidden(filled({1, 38}, 7)); }, fails_with("needs 38 positions"));
   KvCache cache(40);
-  const ForwardOptions options = {.cache = &cache, .padding = filled({1}, 3)};
-  model.hidden(filled({1, 40}, 7), options);
-  EXPECT_THAT([&] { model.hidden(filled({1, 1}, 7), options); }, fails_with("learned only 37"));
+  model.hidden(filled({2, 37}, 7), {.cache = &cache});
+  const Batch one_more(filled({2, 1}, 7), std::vector<int64_t>{5, 37});
+  EXPECT_THAT([&] { model.hidden(one_more, {.cache = &cache}); }, fails_with("learned only 37"));
 }
 
 TEST(Model, SvFormerCachesOneLayersValues) {

@@ -8,6 +8,7 @@
 
 #include "base/machine.h"
 #include "cuda/emulator.h"
+#include "ops/attention/attention.h"
 #include "ops/autograd.h"
 #include "ops/cuda/choice.h"
 #include "support/every_build.h"
@@ -66,6 +67,16 @@ class Twins : public EveryBuild {
   int64_t columns(int64_t least, int64_t most) {
     const int64_t width = between(least, most);
     return on_cuda_kernels() && coin() ? (width + 7) / 8 * 8 : width;
+  }
+
+  // Half of them have documents, of which some may be empty or lie past the row's end.
+  ops::AttentionMask random_mask(int64_t rows, int64_t length, int64_t span, bool with_offsets) {
+    return {coin() ? std::get<0>(integers({rows, between(1, 4)}, 0, span + 2).sort()) : at::Tensor(),
+            with_offsets ? integers({rows}, 0, span - length) : at::Tensor()};
+  }
+
+  static ops::AttentionMask beside(const at::Tensor& other, const ops::AttentionMask& mask) {
+    return {beside(other, mask.document_starts), beside(other, mask.offsets)};
   }
 
   bool expects_same_bits_ = true;

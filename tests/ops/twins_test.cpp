@@ -41,19 +41,6 @@ TEST_P(Ops, Linear) {
   }
 }
 
-TEST_P(Ops, JoinRowsCopiesOnlyWhatLiesApart) {
-  const at::Tensor whole = normal({7, 3}, dtype());
-  const at::Tensor top = whole.narrow(0, 0, 2).tensor_data().requires_grad_();
-  const at::Tensor bottom = whole.narrow(0, 2, 5).tensor_data().requires_grad_();
-  const at::Tensor joined = ops::join_rows({top, bottom});
-  EXPECT_EQ(joined.data_ptr(), whole.data_ptr());
-  EXPECT_TRUE(ops::join_rows({whole[0], whole[1]}).is_set_to(whole.flatten().narrow(0, 0, 6)));
-  EXPECT_TRUE(ops::join_rows({bottom, top}).equal(whole.roll(-2, 0)));
-  joined.mul(whole).sum().backward();
-  EXPECT_TRUE(top.grad().equal(top));
-  EXPECT_TRUE(bottom.grad().equal(bottom));
-}
-
 TEST_P(Ops, AddNorm) {
   for (int trial = 0; trial < kTrials; ++trial) {
     const std::vector<int64_t> shape = {between(1, 3), between(1, 200), columns(2, 150)};
@@ -129,7 +116,7 @@ TEST_P(Ops, Attention) {
     const int64_t kv_heads = between(1, 2);
     const int64_t heads = kv_heads * between(1, 3);
     const int64_t width = trial % 5 == 0 ? 64 : between(1, 90);
-    const at::Tensor padding = trial % 3 == 0 ? integers({rows}, 0, span) : at::Tensor();
+    const ops::AttentionMask mask = random_mask(rows, length, span, /*with_offsets=*/false);
     const bool extreme = trial % 4 == 3;
     const Tensors inputs = {normal({rows, length, heads, width}, dtype(), extreme ? 60 : 1),
                             normal({rows, kv_heads, span, width}, dtype()),
@@ -138,7 +125,7 @@ TEST_P(Ops, Attention) {
         inputs,
         [&](const Tensors& x, at::ScalarType) {
           return Tensors{
-              ops::attention(x[0], x[1].transpose(1, 2), x[2].narrow(2, 1, kv_heads), beside(x[0], padding))};
+              ops::attention(x[0], x[1].transpose(1, 2), x[2].narrow(2, 1, kv_heads), beside(x[0], mask))};
         },
         extreme ? 4 : 1, extreme ? 10 : 1);
   }
@@ -151,7 +138,7 @@ TEST_P(Ops, AttentionOfOneToken) {
     const int64_t span = trial == 0 ? 2500 : between(1, 600);
     const int64_t kv_heads = between(1, 3);
     const int64_t width = trial % 5 == 0 ? 128 : between(1, 90);
-    const at::Tensor padding = coin() ? integers({rows}, 0, span) : at::Tensor();
+    const ops::AttentionMask mask = random_mask(rows, 1, span, /*with_offsets=*/false);
     const bool extreme = trial % 4 == 3;
     const Tensors inputs = {normal({rows, 1, kv_heads * between(1, 8), width}, dtype(), extreme ? 60 : 1),
                             normal({rows, kv_heads, span, width}, dtype()),
@@ -159,9 +146,31 @@ TEST_P(Ops, AttentionOfOneToken) {
     expect_agreement(
         inputs,
         [&](const Tensors& x, at::ScalarType) {
-          return Tensors{ops::attention(x[0], x[1].transpose(1, 2), x[2], beside(x[0], padding))};
+          return Tensors{ops::attention(x[0], x[1].transpose(1, 2), x[2], beside(x[0], mask))};
         },
         extreme ? 4 : 1, extreme ? 10 : 1);
+  }
+}
+
+TEST_P(Ops, AttentionOfRowsWithTheirOwnLengths) {
+  for (int trial = 0; trial < 2 * kTrials; ++trial) {
+    const int64_t rows = between(1, 3);
+    const int64_t length = coin() ? 1 : between(2, 90);
+    const int64_t span = length + between(0, 400);
+    const int64_t width = columns(1, 70);
+    const ops::AttentionMask mask = random_mask(rows, length, span, /*with_offsets=*/true);
+    const at::Tensor queries = normal({rows, length, 4, width}, dtype());
+    const at::Tensor keys = normal({rows, span, 2, width}, dtype());
+    const at::Tensor values = normal({rows, span, 2, width}, dtype());
+    const at::Tensor got = ops::attention(placed(queries), placed(keys), placed(values), beside(placed(keys), mask)).cpu();
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto own = [row](const at::Tensor& tensor) { return tensor.narrow(0, row, 1); };
+      const auto cut = [&](const at::Tensor& tensor) {
+        return own(tensor).narrow(1, 0, mask.offsets[row].item<int64_t>() + length).to(at::kFloat);
+      };
+      const at::Tensor starts = mask.document_starts.defined() ? own(mask.document_starts) : at::Tensor();
+      EXPECT_TRUE(is_near(own(got), ops::attention_plain(own(queries).to(at::kFloat), cut(keys), cut(values), {starts}), tolerance(), 1));
+    }
   }
 }
 
@@ -186,34 +195,40 @@ TEST_P(Ops, CrossEntropy) {
   }
 }
 
-std::vector<ops::AdamWSlot> copy_of(std::vector<ops::AdamWSlot> slots) {
-  for (ops::AdamWSlot& slot : slots) {
-    for (at::Tensor* tensor : {&slot.weight, &slot.first_moment, &slot.second_moment}) *tensor = tensor->clone();
-  }
-  return slots;
-}
-
 TEST_P(Ops, AdamW) {
   std::vector<ops::AdamWSlot> fused;
+  std::vector<ops::AdamWSlot> plain;
   for (const int64_t size : {1, 37, 70001}) {
-    fused.push_back({normal({size}, at::kFloat), normal({size}, at::kFloat), normal({size}, at::kFloat, 0),
-                     normal({size}, at::kFloat, 0), 0.01 * static_cast<double>(between(1, 9)), coin() ? 0.5 : 0});
+    const at::Tensor weight = normal({size}, at::kFloat);
+    const auto zeros = [&] { return weight.new_zeros({size}); };
+    const double rate = 0.01 * static_cast<double>(between(1, 9));
+    const double decay = coin() ? 0.5 : 0;
+    plain.push_back({weight.clone(), zeros(), zeros(), zeros(), rate, decay});
+    fused.push_back({placed(weight), placed(zeros()), placed(zeros()), placed(zeros()), rate, decay});
   }
-  const std::vector<ops::AdamWSlot> plain = copy_of(fused);
-  for (int64_t step = 1; step <= 6; ++step) {
-    for (const ops::AdamWSlot& slot : fused) slot.gradient.copy_(normal(slot.weight.sizes(), at::kFloat));
-    const ops::AdamWStep settings = {.step = step, .clip = step % 3 == 0 ? 0 : 100.0 * static_cast<double>(step)};
-    EXPECT_TRUE(is_near(ops::adamw(fused, settings), ops::adamw_plain(plain, settings), 1e-5));
+  for (int64_t number = 1; number <= 6; ++number) {
+    const bool skips = number == 6;
+    const at::Tensor before = fused[1].weight.clone();
+    Tensors gradients = {{}};
+    for (size_t i = 0; i < fused.size(); ++i) {
+      gradients.push_back(fused[i].gradient.copy_(plain[i].gradient.copy_(normal(plain[i].weight.sizes(), at::kFloat))));
+    }
+    const at::Tensor squares = ops::squared_norms(gradients, before.device()).cpu();
+    EXPECT_EQ(squares[0].item<float>(), 0);
+    for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(is_near(squares[i + 1], plain[i].gradient.square().sum(), 1e-5));
+
+    const auto step = [&](const at::Tensor& like) {
+      const auto scalar = [&](double value) { return like.new_full({}, value); };
+      return ops::AdamWStep{0.9, 0.95, 0.1, scalar(number), scalar(1.0 / number), scalar(skips ? NAN : number), scalar(skips)};
+    };
+    ops::adamw(fused, step(before));
+    ops::adamw_plain(plain, step(squares));
+    EXPECT_EQ(fused[1].weight.equal(before), skips);
   }
-  const std::vector<ops::AdamWSlot> before = copy_of(fused);
-  fused[1].gradient[5] = NAN;
-  EXPECT_TRUE(ops::adamw(fused, {}).isnan().item<bool>());
-  EXPECT_TRUE(ops::adamw_plain(plain, {}).isnan().item<bool>());
   for (size_t i = 0; i < fused.size(); ++i) {
-    EXPECT_TRUE(fused[i].weight.equal(before[i].weight));
-    EXPECT_TRUE(is_near(fused[i].weight, plain[i].weight, 1e-5));
-    EXPECT_TRUE(is_near(fused[i].first_moment, plain[i].first_moment, 1e-5));
-    EXPECT_TRUE(is_near(fused[i].second_moment, plain[i].second_moment, 1e-5));
+    EXPECT_TRUE(is_near(fused[i].weight.cpu(), plain[i].weight, 1e-5));
+    EXPECT_TRUE(is_near(fused[i].first_moment.cpu(), plain[i].first_moment, 1e-5));
+    EXPECT_TRUE(is_near(fused[i].second_moment.cpu(), plain[i].second_moment, 1e-5));
   }
 }
 

@@ -1,6 +1,6 @@
-// The step of a GPU without one: on `meta`, which has no values to read, and in float16 on the CPU, which takes the
-// same path through the optimizer.
+// The step of a GPU without one: on `meta`, which has no values to read, and in float16 on the CPU.
 
+#include "ops/adamw/adamw.h"
 #include "support/meta_device.h"
 #include "support/scratch.h"
 #include "support/small_training.h"
@@ -20,7 +20,7 @@ void drop_arguments(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 void allow_fused_adamw_on_meta() {
   static const torch::Library library = [] {
     torch::Library added(torch::Library::IMPL, "aten", c10::DispatchKey::Meta, __FILE__, __LINE__);
-    added.impl("_fused_adamw_", torch::CppFunction::makeFromBoxedFunction<drop_arguments>());
+    added.impl("_fused_adamw_.tensor_lr", torch::CppFunction::makeFromBoxedFunction<drop_arguments>());
     return added;
   }();
 }
@@ -63,10 +63,10 @@ TEST(DeviceStep, TheCheckCatchesAReadAndAHostTensor) {
   const PendingStep pending = trainer.begin_step(rows_for(0));
   EXPECT_THROW(trainer.finish_step(pending), c10::Error);
 
-  const Parameter& master = trainer.masters().parts().front();
+  const Parameter& master = trainer.shards().masters().front();
   const at::Tensor one = master.value.new_ones({});
   const at::Tensor forgotten_on_host = at::empty(master.spec.shape, at::kFloat);
-  ops::adamw_on_device({{master.value, master.value, forgotten_on_host, master.value}}, {}, {one, one, one, one});
+  ops::adamw({{master.value, master.value, forgotten_on_host, master.value}}, {0.9, 0.9, 1, one, one, one, one});
   EXPECT_THAT(strays.ops(), ::testing::Contains("aten::_fused_adamw_"));
 }
 
@@ -80,7 +80,7 @@ RunPlan float16_plan() {
 
 void set_loss_scale(Trainer& trainer, double scale, int64_t steps_at_it) {
   const Json state = {{"loss_scale", scale}, {"steps_at_loss_scale", steps_at_it}, {"updates", 0}};
-  trainer.optimizer().restore(0, JsonFields(state, "a test"));
+  trainer.restore(0, JsonFields(state, "a test"));
 }
 
 TEST(LossScaling, SkipsAndHalvesUntilNothingOverflowsAndThenTrainsAsFloat32Does) {
@@ -107,6 +107,13 @@ TEST(LossScaling, DoublesAfterAStretchWithoutOverflow) {
   for (const double scale : {8, 8, 16, 16}) EXPECT_EQ(take_step(trainer).loss_scale, scale);
 }
 
+TEST(LossScaling, StaysAtOneAddress) {
+  LossScale scale(at::kCPU);
+  const at::Tensor captured = scale.value();
+  scale.update(captured.new_ones({}));
+  EXPECT_EQ(captured.item<double>(), LossScale::kFirst / 2);
+}
+
 TEST(LossScaling, GivesUpOnAnOverflowAtTheLeastScale) {
   Trainer trainer = make_trainer(float16_plan());
   set_loss_scale(trainer, 2, 0);
@@ -124,13 +131,13 @@ TEST(LossScaling, ResumesToTheSameBitsOnTheSameRanks) {
       Trainer unbroken = starting_trainer(plan, ranks);
       set_loss_scale(unbroken, 0x1p20, 0);
       train_until(unbroken, 10);
-      EXPECT_THAT(unbroken.optimizer().state().at("updates").get<int>(),
+      EXPECT_THAT(unbroken.state().at("updates").get<int>(),
                   ::testing::AllOf(::testing::Gt(0), ::testing::Lt(10)));
       save_checkpoint(run.path(), unbroken, plan, 0);
       Trainer resumed = latest_checkpoint(run.path()).value().restore(plan, ranks);
       train_until(unbroken, 12);
       train_until(resumed, 12);
-      EXPECT_EQ(resumed.optimizer().state(), unbroken.optimizer().state());
+      EXPECT_EQ(resumed.state(), unbroken.state());
       EXPECT_EQ(largest_difference(unbroken, resumed), 0);
     });
   }

@@ -10,8 +10,9 @@ namespace {
 
 using namespace testing;
 
-// Three ranks have two, two and one of the five rows, and divide no tensor evenly.
+// Three ranks have two, two and one of the five rows. Each tensor is judged by how far the steps moved it.
 void expect_as_alone(const RunPlan& plan, double tolerance = 1e-4) {
+  const Model start = starting_model(plan);
   Trainer alone = make_trainer(plan);
   std::vector<StepResult> expected(3);
   for (StepResult& result : expected) result = take_step(alone, /*by_layer=*/true);
@@ -23,7 +24,15 @@ void expect_as_alone(const RunPlan& plan, double tolerance = 1e-4) {
       EXPECT_NEAR(result.gradient_norm, wanted.gradient_norm, tolerance);
       EXPECT_NEAR(result.gradient_parts.value().mlp[1], wanted.gradient_parts.value().mlp[1], tolerance);
     }
-    EXPECT_LE(largest_difference(trainer, alone), tolerance);
+    for (size_t index = 0; index < trainer.shards().masters().size(); ++index) {
+      const auto& [spec, own] = trainer.shards().masters()[index];
+      const at::Tensor master = trainer.shards().gather_whole(index, own);
+      const at::Tensor wanted = alone.model().weights()[spec.name].detach();
+      const auto moved = wanted.sub(start.weights()[spec.name]).norm().item<double>();
+      EXPECT_LE(master.sub(wanted).norm().item<double>(), 10 * tolerance * moved + 1e-7) << spec.name;
+      const at::Tensor& read = trainer.model().weights()[spec.name];
+      EXPECT_TRUE(read.equal(master.to(read.scalar_type()))) << spec.name;
+    }
   });
 }
 
@@ -59,7 +68,10 @@ TEST(Ranks, TrainAsOneProcessDoesInBfloat16) {
   plan.placement.dtype = at::kBFloat16;
   plan.settings.optimizer.epsilon = 1e-3;
   plan.settings.micro_batch = 1;
-  expect_as_alone(plan, 2e-2);
+  for (const ops::Kernels kernels : {ops::Kernels::plain, ops::Kernels::fused}) {
+ops::set_kernels(kernels);
+expect_as_alone(plan, 5e-3);
+}
 }
 
 TEST(Ranks, AddUpAFrequentTokensGradientInFloat32) {
@@ -72,8 +84,8 @@ TEST(Ranks, AddUpAFrequentTokensGradientInFloat32) {
     model.loss(model.hidden(rows), rows, 1).backward();
     return model.weights()[kEmbeddingTensor].grad().to(at::kFloat).norm().item<double>();
   };
-  EXPECT_NEAR(gradient_in(working_model(plan.model, plan.placement)) / gradient_in({plan.model, plan.placement}), 1,
-              0.05);
+  const Weights narrow(tensor_table(plan.model), {.dtype = at::kBFloat16});
+  EXPECT_NEAR(gradient_in({plan.model, plan.placement, &narrow}) / gradient_in({plan.model, plan.placement}), 1, 0.05);
 }
 
 TEST(Ranks, SendAllMatricesDuringTheLastBackwardPass) {
@@ -84,24 +96,26 @@ TEST(Ranks, SendAllMatricesDuringTheLastBackwardPass) {
     on_ranks(2, [&](ThreadRank& ranks) {
       Trainer trainer = starting_trainer(plan, ranks);
       take_step(trainer);
-      const auto buckets = std::ssize(plan_buckets(trainer.model().weights().parameters(), 2));
-      EXPECT_GT(buckets, 4);
-      EXPECT_EQ(ranks.sent_in_backward, buckets - 1);
+      const std::vector<Bucket> buckets = plan_buckets(tensor_table(plan.model), [](const auto&) { return false; }, 2);
+      EXPECT_GT(ranks.sent_in_backward, 4);
+      EXPECT_EQ(ranks.sent_in_backward, std::ranges::count(buckets, Bucket::Sent::during_backward, &Bucket::sent));
       EXPECT_EQ(ranks.sent_after_backward, 1);
     });
   }
 }
 
-TEST(Ranks, HoldOnlyTheirPartsOfTheMasters) {
+TEST(Ranks, HoldOnlyTheirOwnMasters) {
   RunPlan plan = small_plan("baseline");
   plan.placement.dtype = at::kBFloat16;
   on_ranks(4, [&](Ranks& ranks) {
     const Trainer trainer = starting_trainer(plan, ranks);
-    for (const auto& [spec, part] : trainer.masters().parts()) {
-      if (spec.role != TensorRole::matrix) continue;
+    size_t bytes = 0;
+    for (const auto& [spec, own] : trainer.shards().masters()) {
+      if (spec.precision != Precision::compute) continue;
       EXPECT_EQ(trainer.model().weights()[spec.name].scalar_type(), at::kBFloat16) << spec.name;
-      EXPECT_EQ(part.storage().nbytes(), spec.elements() / 4 * sizeof(float)) << spec.name;
+      bytes += own.defined() ? own.storage().nbytes() : 0;
     }
+    EXPECT_LT(bytes, count_parameters(plan.model) * sizeof(float) / 3);
   });
 }
 

@@ -62,7 +62,7 @@ TEST(Trainer, OnlyTheBackbonesMatricesDecay) {
   train_until(decayed, 1);
   train_until(undecayed, 1);
   for (const auto& [spec, value] : decayed.model().weights().parameters()) {
-    EXPECT_EQ(value.equal(undecayed.model().weights()[spec.name]), spec.role != TensorRole::matrix) << spec.name;
+    EXPECT_EQ(value.equal(undecayed.model().weights()[spec.name]), spec.role == TensorRole::pathway || spec.shape.size() < 2) << spec.name;
     EXPECT_FALSE(value.grad().defined()) << spec.name;
   }
 }
@@ -90,7 +90,7 @@ TEST(Trainer, EachTensorMovesAtItsOwnRate) {
 
 Model after_backward(const RunPlan& plan) {
   Model model = starting_model(plan);
-  const Masters freezes(model.weights(), plan.settings.rates, Ranks::alone());
+  const Trainer freezes(model, plan.settings);
   const at::Tensor rows = rows_for(0);
   model.loss(model.hidden(rows, {.recompute = plan.settings.recompute}), rows.flip(1), 1).backward();
   return model;
@@ -129,7 +129,7 @@ TEST(Trainer, ANonFiniteStepChangesNothingAndIsNeverSaved) {
   trainer.model().weights()["model.norm.weight"].detach().fill_(std::numeric_limits<float>::infinity());
 
   EXPECT_THAT([&] { trainer.step(rows_for(2)); }, fails_with("diverged at step 3"));
-  EXPECT_EQ(trainer.steps_done(), 2);
+  EXPECT_EQ(trainer.optimizer().updates().item<int>(), 2);
   EXPECT_TRUE(embedding.equal(before));
   EXPECT_THROW(save_checkpoint(run.path(), trainer, plan, 0), Diverged);
   EXPECT_FALSE(latest_checkpoint(run.path()));

@@ -32,16 +32,15 @@ class ThreadRank final : public Ranks {
   ThreadRank(Job& job, int64_t rank) : Ranks({.rank = rank, .count = std::ssize(job.offered)}), job_(&job) {}
 
   void sum(const at::Tensor& tensor) override { tensor.copy_(exchange(tensor).sum(0)); }
-  void broadcast(const at::Tensor& tensor) override { tensor.copy_(exchange(tensor)[0]); }
 
-  Wait reduce_scatter(const at::Tensor& part, const at::Tensor& whole) override {
+  // A real backend may leave anything with the other ranks.
+  Wait reduce(const at::Tensor& tensor, int64_t to) override {
     // Autograd turns gradients off while it runs.
     ++(at::GradMode::is_enabled() ? sent_after_backward : sent_in_backward);
-    return [this, part, whole] { part.copy_(exchange(whole).sum(0).view({count(), -1})[rank()]); };
+    return [this, tensor, to] { tensor.copy_(exchange(tensor).sum(0).mul(to == rank() ? 1 : NAN)); };
   }
-
-  Wait all_gather(const at::Tensor& whole, const at::Tensor& part) override {
-    return [this, part, whole] { whole.copy_(exchange(part).view(-1)); };
+  Wait broadcast(const at::Tensor& tensor, int64_t from) override {
+    return [this, tensor, from] { tensor.copy_(exchange(tensor)[from]); };
   }
 
   int64_t add_to_counter(const std::string& name, int64_t amount) override {

@@ -20,7 +20,9 @@ class CrossLayerAttention final : public AttentionPathway {
     }
     const auto interleave = [](const at::Tensor& a, const at::Tensor& b) { return at::stack({a, b}, 2).flatten(1, 2); };
     AttentionSite doubled = site;
-    if (site.padding.defined()) doubled.padding = site.padding.mul(2);
+    for (at::Tensor* places : {&doubled.batch.document_starts, &doubled.batch.cache_offsets}) {
+      if (places->defined()) *places = places->mul(2);
+    }
     return doubled
         .attend(interleave(heads.queries, heads.queries), interleave(carried[0], keys), interleave(carried[1], values))
         .slice(1, 1, std::nullopt, 2);

@@ -20,16 +20,16 @@ at::Tensor constants_beside(const at::Tensor& like, const std::vector<float>& va
 }  // namespace
 
 at::Tensor AttentionSite::all_keys(const at::Tensor& fresh) const {
-  return cache != nullptr ? cache->extend(layer, KvStore::Kind::keys, fresh) : fresh;
+  return cache != nullptr ? cache->extend(layer, KvStore::Kind::keys, fresh, batch) : fresh;
 }
 
 at::Tensor AttentionSite::all_values(const at::Tensor& fresh) const {
-  return cache != nullptr ? cache->extend(layer, KvStore::Kind::values, fresh) : fresh;
+  return cache != nullptr ? cache->extend(layer, KvStore::Kind::values, fresh, batch) : fresh;
 }
 
 at::Tensor AttentionSite::attend(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values) const {
   if (probe != nullptr) probe->on_attention(layer, queries, keys, values);
-  return ops::attention(queries, keys, values, padding);
+  return ops::attention(queries, keys, values, {batch.document_starts, batch.cache_offsets});
 }
 
 at::Tensor AttentionSite::attend_cached(const ops::Heads& heads) const {

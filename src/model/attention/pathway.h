@@ -20,8 +20,9 @@ struct AttentionSite {
   int64_t layer;  // from 0
   const Weights* weights;
   KvStore* cache;
-  at::Tensor padding;
+  Batch batch;
   Probe* probe = nullptr;
+  at::Tensor input = {};  // the normalised input from which the layer projects its values
 
   // The new tokens' keys or values, after the earlier tokens' if generating. Call each at most once: it caches them.
   at::Tensor all_keys(const at::Tensor& fresh) const;

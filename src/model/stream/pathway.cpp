@@ -12,13 +12,13 @@ class ResidualPass final : public StreamPass {
   ResidualPass(at::Tensor embedding, StreamRewrite rewrite)
       : stream_(std::move(embedding)), rewrite_(std::move(rewrite)) {}
 
-  at::Tensor next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
+  SublayerInput next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
     const at::Tensor rewritten = rewrite_ && done > 0 ? rewrite_(done, stream_, output) : at::Tensor();
     const ops::StreamStep step =
         rewritten.defined() ? ops::add_norm(rewritten, {}, norm) : ops::add_norm(stream_, output, norm);
     stream_ = step.stream;
     if (probe_ != nullptr) probe_->on_stream(done, stream_);
-    return step.normed;
+    return {step.normed};
   }
 
   void show_to(Probe& probe) override { probe_ = &probe; }

@@ -14,14 +14,21 @@ namespace depthroute {
 class MixingTable;
 class Probe;
 
+// What a sublayer reads, normalised. Attention may project its keys and values from other inputs than its queries.
+struct SublayerInput {
+  at::Tensor main;
+  at::Tensor for_keys = {};  // undefined for the main one
+  at::Tensor for_values = {};
+};
+
 // The residual stream during one forward pass.
 class StreamPass {
  public:
   virtual ~StreamPass() = default;
 
-  // Takes the output of the last of `done` sublayers (undefined if none is done), and gives the normalised input
-  // of the next one or, after all of them, of the head.
-  virtual at::Tensor next(int64_t done, const at::Tensor& output, const ops::Norm& norm) = 0;
+  // Takes the output of the last of `done` sublayers (undefined if none is done), and gives the input of the next one
+  // or, after all of them, of the head. `norm` is the backbone's for that input.
+  virtual SublayerInput next(int64_t done, const at::Tensor& output, const ops::Norm& norm) = 0;
   // Before the first sublayer.
   virtual void show_to(Probe& probe) = 0;
 };
@@ -33,6 +40,8 @@ class StreamPathway {
 
   virtual std::vector<TensorSpec> tensors() const { return {}; }
   virtual void list_mixing(const Weights& /*weights*/, MixingTable& /*table*/) const {}
+  // If so, the model has no norms before its sublayers and its head, and those that a pass is given have no gain.
+  virtual bool replaces_norms() const { return false; }
   // `embedding` is float32, and `dtype` is the type of the sublayers' inputs and outputs.
   virtual std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
                                             at::ScalarType dtype) const;

@@ -9,7 +9,6 @@
 #include "model/mixing.h"
 #include "model/stream/pathway.h"
 #include "model/stream/route_watch.h"
-#include "ops/linear/linear.h"
 #include "ops/readout/readout.h"
 #include "ops/sum/sum.h"
 
@@ -86,9 +85,9 @@ class RoutePass final : public StreamPass {
         stream_(embedding),
         previous_source_(embedding) {}
 
-  at::Tensor next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
+  SublayerInput next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
     if (watch_) watch_->advance(done, output);
-    if (done == settings_.readouts()) return final_norm(output, norm);
+    if (done == settings_.readouts()) return {final_norm(output, norm)};
     const bool has_stream = !settings_.replace && (done == 0 || !settings_.sources_are_stream());
     // Where the sources are made of states, the stream advances here. Elsewhere the readout does that on its way.
     const bool reads_states = settings_.sources == Sources::states || settings_.sources == Sources::published_blocks;
@@ -107,7 +106,7 @@ class RoutePass final : public StreamPass {
     if (watch_) watch_->read(done, input, source_name(done), is_unfinished_block(done));
     const ops::StreamStep step = readouts_->next(input);
     if (has_stream) stream_ = step.stream;
-    return step.normed;
+    return {step.normed};
   }
 
   void show_to(Probe& probe) override { watch_ = std::make_unique<RouteWatch>(probe, queries(), stream_); }
@@ -193,7 +192,7 @@ class Route final : public StreamPathway {
     // Each kind lies together, so that all the queries are one product.
     const auto add = [&](std::string ReadoutNames::* kind, const std::vector<int64_t>& shape, float start) {
       for (const ReadoutNames& names : settings_.names) {
-        specs.push_back({names.*kind, shape, TensorRole::pathway, {start}, &names != settings_.names.data()});
+        specs.push_back({.name = names.*kind, .shape = shape, .role = TensorRole::pathway, .start = {start}, .follows_previous = &names != settings_.names.data()});
       }
     };
     add(&ReadoutNames::projection, {1, settings_.width}, 0);

@@ -6,13 +6,13 @@
 namespace depthroute::ops::cpu {
 
 template <>
-void SquaredGradients::run<kIsa>() const {
+void SumsOfSquares::run<kIsa>() const {
   parallel(chunk_count, [&](int64_t task) {
-    const AdamWChunk chunk = chunks[task];
+    const Floats chunk = chunks[task];
     Vec squares{};
     for_vectors(chunk.size, [&](int64_t i, int64_t count) {
-      const Vec gradient = load(chunk.gradient + i, count);
-      squares += gradient * gradient;
+      const Vec values = load(chunk.data + i, count);
+      squares += values * values;
     });
     sums[task] = sum_lanes(squares);
   });

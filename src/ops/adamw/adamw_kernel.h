@@ -15,12 +15,16 @@ struct AdamWChunk {
   float step_size;   // the rate over the first moment's bias correction
 };
 
-// Writes each chunk's sum of squared gradients.
-struct SquaredGradients {
-  const AdamWChunk* chunks;
+struct Floats {
+  const float* data;
+  int64_t size;
+};
+
+struct SumsOfSquares {
+  const Floats* chunks;
   int64_t chunk_count;
   int64_t elements;
-  double* sums;
+  float* sums;  // one for each chunk
 
   Cost cost() const { return {"gradient norm", 0, 4 * elements}; }
   template <Isa>

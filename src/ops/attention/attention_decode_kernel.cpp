@@ -1,6 +1,6 @@
 // Attention for one new token in each row. It reads the cache once, where it lies, for all the heads of a group.
 
-#include "ops/attention/attention_kernel.h"
+#include "ops/attention/attention_tasks.h"
 #include "ops/cpu/few_rows.h"
 #include "ops/cpu/parallel.h"
 
@@ -8,7 +8,7 @@ namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 namespace {
 
-// Pieces are counted from a row's first real key, so that neither padding nor threads change its result.
+// Pieces are counted from a row's first key, so that neither other rows nor threads change its result.
 constexpr int64_t kKeys = 128;
 
 template <typename T>
@@ -32,10 +32,6 @@ class Decode {
            head * tensor.head_stride;
   }
 
-  int64_t first_key(int64_t row) const {
-    return op_.padding != nullptr ? greater(lesser(op_.padding[row], op_.span - 1), 0) : 0;
-  }
-
   // A piece's weighted sum of values, then its largest exponent and its total weight. Heads count over all rows.
   float* partial(int64_t head, int64_t piece) const {
     return partials_.data() + ((head / group_ * pieces_ + piece) * group_ + head % group_) * partial_size_;
@@ -44,8 +40,9 @@ class Decode {
   void attend(int64_t group, int64_t piece) const {
     const int64_t row = group / op_.kv_heads;
     const int64_t kv_head = group % op_.kv_heads;
-    const int64_t first = first_key(row) + piece * kKeys;
-    const int64_t keys = lesser(kKeys, op_.span - first);
+    const KeyRange seen = keys_seen(op_, row, 0);
+    const int64_t first = seen.begin + piece * kKeys;
+    const int64_t keys = lesser(kKeys, seen.end - first);
     if (keys <= 0) return;
     const Scratch scores(group_ * kKeys);
     // A piece is too short for the hardware's prefetcher, so the keys ask for their values, and those for the next
@@ -67,7 +64,8 @@ class Decode {
 
   void combine(int64_t head) const {
     const int64_t row = head / op_.heads;
-    const int64_t pieces = divide_up(op_.span - first_key(row), kKeys);
+    const KeyRange seen = keys_seen(op_, row, 0);
+    const int64_t pieces = divide_up(seen.end - seen.begin, kKeys);
     const Scratch shares(round_up(pieces, kLanes));
     for (int64_t piece = 0; piece < pieces; ++piece) shares.data()[piece] = partial(head, piece)[op_.width];
     const float peak = exponentiate(shares.data(), pieces, 1).peak;

@@ -20,7 +20,9 @@ struct Attention {
   int64_t heads;
   int64_t kv_heads;
   int64_t width;
-  const int64_t* padding;  // may be null
+  const int64_t* document_starts;  // as in AttentionMask, and null if absent
+  int64_t starts_per_row;
+  const int64_t* offsets;
   HeadTensor queries;
   HeadTensor keys;
   HeadTensor values;

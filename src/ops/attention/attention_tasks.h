@@ -9,6 +9,21 @@
 namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 
+// The keys [begin, end) that a query sees.
+struct KeyRange {
+  int64_t begin;
+  int64_t end;
+};
+
+inline KeyRange keys_seen(const Attention& op, int64_t row, int64_t query) {
+  const int64_t last_offset = op.span - op.length;
+  const int64_t position = query + (op.offsets != nullptr ? greater(lesser(op.offsets[row], last_offset), 0) : last_offset);
+  const int64_t* starts = op.document_starts + row * op.starts_per_row;
+  int64_t begin = 0;
+  for (int64_t i = 0; i < op.starts_per_row && starts[i] <= position; ++i) begin = greater(begin, starts[i]);
+  return {begin, position + 1};
+}
+
 // The work is one group of heads in one row at a time. With too few groups for the threads, each is cut into
 // `shares` that take turns at its blocks of queries.
 class AttentionTask {
@@ -49,12 +64,12 @@ class AttentionTask {
     }
   }
 
-  int64_t keys_end(int64_t query) const { return op_->span - op_->length + query + 1; }
+  int64_t keys_end(int64_t query) const { return keys_seen(*op_, row_, query).end; }
 
   // Sets to -∞ the scores of the keys that the query does not see. `columns` is a multiple of kLanes.
   void mask(float* scores, int64_t query, int64_t first_key, int64_t columns) const {
     const int64_t end = keys_end(query) - first_key;
-    const int64_t begin = op_->padding != nullptr ? lesser(op_->padding[row_] - first_key, end - 1) : 0;
+    const int64_t begin = keys_seen(*op_, row_, query).begin - first_key;
     for (int64_t i = begin > 0 ? 0 : greater(end, 0) / kLanes * kLanes; i < columns; i += kLanes) {
       store(scores + i, keep_lanes(load(scores + i), begin - i, end - i, -kInfinity));
     }

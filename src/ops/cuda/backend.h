@@ -13,7 +13,7 @@ using AnyKernel =
                  const struct GatherReaders*, const struct FinishSource*, const struct AttendToDepth*,
                  const struct AttendToDepthBackward*, const struct WeightedSum*, const struct WeightedSumBackward*,
                  const struct SplitHeads*, const struct SplitHeadsBackward*, const struct SwiGlu*,
-                 const struct SwiGluBackward*, const struct SoftmaxLoss*>;
+                 const struct SwiGluBackward*, const struct SoftmaxLoss*, const StoreWords*>;
 // NOLINTEND(bugprone-forward-declaration-namespace)
 
 struct Launch {

@@ -89,13 +89,19 @@ void Call::align_to(int64_t elements) {
 
 Format Call::format() const { return vectors_ ? vector_format(dtype_) : Format::scalars; }
 
-// From pinned memory, so that the host does not wait. torch keeps that memory until the copy is done.
 const void* Call::upload(const void* data, size_t bytes) {
-  if (device_.is_meta()) return nullptr;
-  const at::Tensor staged =
-      at::empty({static_cast<int64_t>(bytes)}, at::TensorOptions(at::kByte).pinned_memory(device_.is_cuda()));
-  std::memcpy(staged.data_ptr(), data, bytes);
-  return hold(staged.to(device_, at::kByte, /*non_blocking=*/true));
+  const auto* words = static_cast<const uint64_t*>(data);
+  const auto count = static_cast<int64_t>(bytes / sizeof(uint64_t));
+  const at::Tensor table = at::empty({count}, at::TensorOptions(device_).dtype(at::kLong));
+  for (int64_t first = 0; first < count; first += StoreWords::kMost) {
+    Call call("long tables", device_, at::kFloat, /*tokens=*/1, /*width=*/1);
+    StoreWords kernel{};
+    kernel.count = static_cast<int>(std::min<int64_t>(StoreWords::kMost, count - first));
+    kernel.target = call.scalars<uint64_t>(table.narrow(0, first, kernel.count));
+    std::memcpy(kernel.words, words + first, kernel.count * sizeof(uint64_t));
+    call.launch(kernel, {.threads = kernel.count});
+  }
+  return hold(table);
 }
 
 at::Tensor Call::run(AnyKernel kernel, int most_threads, const Needs& needs) {

@@ -42,6 +42,7 @@ class Call {
 
   template <typename Entry>
   Table<Entry> table(const std::vector<Entry>& entries) {
+    static_assert(sizeof(Entry) % sizeof(uint64_t) == 0);
     constexpr size_t kInline = Table<Entry>::kInline;
     Table<Entry> result{};
     result.count = static_cast<int>(entries.size());

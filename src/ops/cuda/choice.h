@@ -13,7 +13,7 @@ class Backend;
 // True on a GPU that can run them. Also on `meta`, where a launch does nothing and all else happens as on a GPU.
 bool has_kernels_for(const at::Tensor& tensor);
 
-// Whether the tensor's matrix products, attention and loss go to ATen, in the way that suits a GPU. They do wherever
+// Whether the tensor's matmuls, attention, loss and AdamW go to ATen, in the way that suits a GPU. They do wherever
 // the CPU kernels do not serve, with or without our CUDA kernels.
 bool prefers_aten(const at::Tensor& tensor);
 

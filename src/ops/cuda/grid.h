@@ -48,4 +48,14 @@ struct Table {
   int count;
 };
 
+// Brings the rest of a table to the device, in a launch's parameters too. A copy from the host would read its memory
+// only when it runs, and so could not be part of a captured step.
+struct StoreWords {
+  static constexpr int kMost = 448;
+
+  uint64_t words[kMost];
+  int count;
+  uint64_t* target;
+};
+
 }  // namespace depthroute::ops::cuda

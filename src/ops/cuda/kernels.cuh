@@ -16,6 +16,11 @@
 
 namespace depthroute::ops::cuda {
 
+template <Format F>
+DEPTHROUTE_DEVICE void run(const StoreWords& op, const Block<F>& block) {
+  DEPTHROUTE_ROLLED for (int i = thread_index(); i < op.count; i += block.grid.threads) op.target[i] = op.words[i];
+}
+
 // All that one thread does.
 template <typename Kernel, Format F>
 DEPTHROUTE_DEVICE void run_thread(const Kernel& kernel, const Grid& grid, SharedMemory<Kernel>& shared) {

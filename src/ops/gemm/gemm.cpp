@@ -30,6 +30,10 @@ Matrix Matrix::stored_rows(int64_t first, int64_t count) const {
   return {{start, rows.stride, rows.type}, count, width, transposed};
 }
 
+Matrix Matrix::stored_columns(int64_t first, int64_t count) const {
+  return {{static_cast<char*>(rows.data) + first * element_bytes(rows.type), rows.stride, rows.type}, height, count, transposed};
+}
+
 RightFactor::RightFactor(const Matrix& matrix, Type compute)
     : packed_(empty({dispatch(PackedSize{as_right(matrix), compute})}, at::kFloat)),
       depth_(as_right(matrix).depth),
@@ -45,9 +49,9 @@ void RightFactor::multiply(const Matrix& left, const Matrix& result, bool add_to
   launch(Gemm{as_left(left), floats_of(packed_), columns_, result.rows, add_to_result});
 }
 
-void multiply(const Matrix& left, const Matrix& right, const Matrix& result) {
-  if (left.height > kMostThinRows || left.transposed || !right.transposed || left.rows.type != right.rows.type) {
-    RightFactor(right, left.rows.type).multiply(left, result);
+void matmul(const Matrix& left, const Matrix& right, const Matrix& result, bool accumulate) {
+  if (accumulate || left.height > kMostThinRows || left.transposed || !right.transposed || left.rows.type != right.rows.type) {
+    RightFactor(right, left.rows.type).multiply(left, result, accumulate);
     return;
   }
   check(as_left(left), right.width, right.height, result);

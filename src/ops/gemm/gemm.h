@@ -21,6 +21,7 @@ struct Matrix {
 
   Matrix t() const { return {rows, height, width, !transposed}; }
   Matrix stored_rows(int64_t first, int64_t count) const;
+  Matrix stored_columns(int64_t first, int64_t count) const;
 };
 
 // A right factor, rounded to `compute` and laid out once for any number of products.
@@ -39,6 +40,6 @@ class RightFactor {
 };
 
 // result = left · right, computed in the left factor's type.
-void multiply(const Matrix& left, const Matrix& right, const Matrix& result);
+void matmul(const Matrix& left, const Matrix& right, const Matrix& result, bool accumulate = false);
 
 }  // namespace depthroute::ops::cpu

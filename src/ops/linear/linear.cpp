@@ -1,57 +1,93 @@
 #include "ops/linear/linear.h"
 
-#include "ops/aten_ops.h"
-#include "ops/autograd.h"
+#include <ATen/ops/linear.h>
+
 #include "ops/cpu/tensors.h"
+#include "ops/cuda/choice.h"
 #include "ops/expect.h"
 #include "ops/gemm/gemm.h"
+#include "ops/gemm/gemm_aten.h"
 
 namespace depthroute::ops {
 namespace {
 
 // ATen would round a float32 result to bf16, and a few rows leave the tiles empty.
-bool suits_matrix_tiles(const at::Tensor& input, std::optional<at::ScalarType> result) {
+bool suits_matrix_tiles(const at::Tensor& input, at::ScalarType result) {
   constexpr int64_t kFewestRows = 32;
   return cpu::has_matrix_tiles() && input.scalar_type() == at::kBFloat16 && result != at::kFloat &&
          cpu::row_count(input) >= kFewestRows;
 }
 
-}  // namespace
+at::DimVector result_shape(const at::Tensor& input, const Weight& weight) {
+  at::DimVector shape(input.sizes());
+  shape.back() = weight.master().size(0);
+  return shape;
+}
 
-at::Tensor linear(const at::Tensor& input, const at::Tensor& weight, std::optional<at::ScalarType> result) {
-  expect_on(input.device(), "linear", "the weight", weight, {weight.size(0), input.size(-1)}, weight.scalar_type());
-  const auto suits_aten = [&](at::ScalarType type) { return type == at::kFloat || type == input.scalar_type(); };
-  if (cuda::prefers_aten(input) && suits_aten(weight.scalar_type()) && suits_aten(result.value_or(at::kFloat))) {
-    return linear_aten(input, weight, result.value_or(input.scalar_type()));
-  }
-  if (!cpu::has_kernels_for(input) || !cpu::has_kernels_for(weight) || result == at::kHalf) {
-    return linear_plain(input, weight, result);
-  }
-  if (suits_matrix_tiles(input, result)) return linear_plain(input, weight, result);
+at::Tensor linear_cpu(const at::Tensor& input, const Weight& weight, at::ScalarType result) {
   using cpu::Matrix;
   const at::Tensor rows = input.contiguous();
-  const at::Tensor matrix = weight.contiguous();
-  at::DimVector shape(input.sizes());
-  shape.back() = matrix.size(0);
-  at::Tensor output = cpu::empty(shape, result.value_or(input.scalar_type()));
-  cpu::multiply(Matrix::of(rows), Matrix::of(matrix).t(), Matrix::of(output));
+  at::Tensor output = cpu::empty(result_shape(input, weight), result);
+  cpu::matmul(Matrix::of(rows), Matrix::of(weight.master()).t(), Matrix::of(output));
+  if (!at::GradMode::is_enabled()) return output;
 
-  record("linear", {input, weight}, {output}, [rows, matrix](const Tensors& gradients) {
+  record("linear", with_parts(input, weight), {output}, [rows, weight](const Tensors& gradients) {
     const bool same_type = gradients[0].scalar_type() == rows.scalar_type();
     const at::Tensor gradient = (same_type ? gradients[0] : gradients[0].to(rows.scalar_type())).contiguous();
-    Tensors results(2);
-    if (matrix.requires_grad()) {
-      results[1] = cpu::buffer_like(matrix);
-      cpu::multiply(Matrix::of(gradient).t(), Matrix::of(rows), Matrix::of(results[1]));
-    }
+    weight.write_gradient([&](int64_t first_row, const at::Tensor& sum, bool accumulate) {
+      cpu::matmul(Matrix::of(gradient).stored_columns(first_row, sum.size(0)).t(), Matrix::of(rows), Matrix::of(sum),
+                  accumulate);
+    });
+    Tensors results(1 + weight.parts().size());
     // Last, so that the next op finds it in the cache.
     if (rows.requires_grad()) {
       results[0] = cpu::buffer_like(rows);
-      cpu::multiply(Matrix::of(gradient), Matrix::of(matrix), Matrix::of(results[0]));
+      cpu::matmul(Matrix::of(gradient), Matrix::of(weight.master()), Matrix::of(results[0]));
     }
     return results;
   });
   return output;
+}
+
+// Unlike the twin, this writes the weight's gradient in float32 at once, and a float32 result unrounded.
+at::Tensor linear_aten(const at::Tensor& input, const Weight& weight, at::ScalarType result) {
+  constexpr const char* kName = "matmuls";
+  const at::Tensor rows = matrix_of(input);
+  const at::Tensor matrix = weight.rounded(input.scalar_type());
+  at::Tensor output = matmul_aten(kName, rows, matrix.t(), result).view(result_shape(input, weight)).tensor_data();
+
+  // Each factor is kept only for the other's gradient.
+  record("linear", with_parts(input, weight), {output},
+         [rows = weight.requires_grad() ? rows : at::Tensor(), matrix = input.requires_grad() ? matrix : at::Tensor(),
+          weight, input_shape = input.sizes().vec(), dtype = input.scalar_type()](const Tensors& gradients) {
+           const at::Tensor gradient = matrix_of(gradients[0]).to(dtype);
+           Tensors results(1 + weight.parts().size());
+           if (matrix.defined()) results[0] = matmul_aten(kName, gradient, matrix, dtype).view(input_shape);
+           weight.write_gradient([&](int64_t first_row, const at::Tensor& sum, bool accumulate) {
+             matmul_aten_into(kName, sum, gradient.narrow(1, first_row, sum.size(0)).t(), rows, accumulate);
+           });
+           return results;
+         });
+  return output;
+}
+
+}  // namespace
+
+at::Tensor linear_plain(const at::Tensor& input, const at::Tensor& weight, std::optional<at::ScalarType> result) {
+  return at::linear(input, weight.to(input.scalar_type())).to(result.value_or(input.scalar_type()));
+}
+
+at::Tensor linear(const at::Tensor& input, const Weight& weight, std::optional<at::ScalarType> result) {
+  const at::Tensor& master = weight.master();
+  expect_on(input.device(), "linear", "the weight", master, {master.size(0), input.size(-1)}, master.scalar_type());
+  const at::ScalarType type = result.value_or(input.scalar_type());
+  const auto suits_aten = [&](at::ScalarType other) { return other == at::kFloat || other == input.scalar_type(); };
+  if (cuda::prefers_aten(input) && suits_aten(master.scalar_type()) && suits_aten(type)) {
+    return linear_aten(input, weight, type);
+  }
+  const bool has_kernels = cpu::has_kernels_for(input) && cpu::has_kernels_for(master) && type != at::kHalf;
+  if (has_kernels && !suits_matrix_tiles(input, type)) return linear_cpu(input, weight, type);
+  return linear_plain(input, weight.differentiable(), type);
 }
 
 }  // namespace depthroute::ops

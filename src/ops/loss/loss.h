@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include "ops/weight.h"
 
 namespace depthroute::ops {
 
@@ -8,12 +8,10 @@ namespace depthroute::ops {
 // [...], and a negative one counts as zero. The fused forms hold the logits of only a few rows at a time.
 
 // `scale` times the summed negative log-likelihood, as a float32 scalar.
-at::Tensor cross_entropy(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets, double scale);
-at::Tensor cross_entropy_plain(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets,
-                               double scale);
+at::Tensor cross_entropy(const at::Tensor& hidden, const Weight& head, const at::Tensor& targets, double scale);
 
-// Each target's log-probability in float32, without gradients.
-at::Tensor log_probabilities(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets);
+// Each target's log-probability in float32. Only the twin has gradients.
+at::Tensor log_probabilities(const at::Tensor& hidden, const Weight& head, const at::Tensor& targets);
 at::Tensor log_probabilities_plain(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets);
 
 }  // namespace depthroute::ops

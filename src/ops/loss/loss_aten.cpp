@@ -1,8 +1,9 @@
-#include "ops/aten_ops.h"
+#include "ops/loss/loss_aten.h"
+
+#include "ops/cuda/choice.h"
 #include "ops/autograd.h"
 #include "ops/cuda/call.h"
 #include "ops/gemm/gemm_aten.h"
-#include "ops/linear/rounded_weights.h"
 #include "ops/loss/loss_cuda.h"
 
 namespace depthroute::ops {
@@ -41,54 +42,55 @@ at::Tensor softmax_loss(const at::Tensor& logits, int64_t vocabulary, const at::
 struct ChunkedProjection {
   at::Tensor log_probabilities;
   at::Tensor hidden_gradient;
-  at::Tensor head_gradient;
+  at::Tensor head_gradient;  // with the rows that align it
 };
 
-ChunkedProjection project_in_chunks(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets,
+ChunkedProjection project_in_chunks(const at::Tensor& hidden, const Weight& head, const at::Tensor& targets,
                                     bool with_gradients) {
-  constexpr const char* kName = "matrix products";
+  constexpr const char* kName = "matmuls";
   const at::Tensor rows = matrix_of(hidden);
   const at::Tensor wanted = targets.reshape({-1});
-  const int64_t vocabulary = head.size(0);
-  const at::Tensor matrix = with_aligned_height(rounded_weight(head, rows.scalar_type()));
-  // Each chunk costs three passes over the head's gradient. The kernel needs no float32 copies, so it can take more.
+  const int64_t vocabulary = head.master().size(0);
+  const at::Tensor matrix = with_aligned_height(head.rounded(rows.scalar_type()));
+  // Each chunk costs two passes over the head's gradient. The kernel needs no float32 copies, so it can take more.
   const int64_t chunk = with_gradients && !rows.is_cpu() && cuda::has_kernels_for(rows) ? 4096 : 1024;
 
   ChunkedProjection result = {cuda::empty_beside(rows, wanted.sizes(), at::kFloat), {}, {}};
   if (with_gradients) result.hidden_gradient = cuda::empty_beside(rows, rows.sizes(), at::kFloat);
+  if (with_gradients && head.requires_grad()) result.head_gradient = cuda::empty_beside(rows, matrix.sizes(), at::kFloat);
   for (int64_t first = 0; first < rows.size(0); first += chunk) {
     const auto part = [&](const at::Tensor& tensor) { return tensor.slice(0, first, first + chunk); };
     const at::Tensor logits =
-        matrix_product(kName, part(rows), matrix.t(), with_gradients ? rows.scalar_type() : at::kFloat);
+        matmul_aten(kName, part(rows), matrix.t(), with_gradients ? rows.scalar_type() : at::kFloat);
     part(result.log_probabilities)
         .copy_(softmax_loss(logits, vocabulary, part(wanted), with_gradients ? kLogitGain : 0));
     if (!with_gradients) continue;
-    part(result.hidden_gradient).copy_(matrix_product(kName, logits, matrix, at::kFloat));
+    matmul_aten_into(kName, part(result.hidden_gradient), logits, matrix, /*accumulate=*/false);
     if (!head.requires_grad()) continue;
-    const at::Tensor share = matrix_product(kName, logits.t(), part(rows), at::kFloat).narrow(0, 0, vocabulary);
-    result.head_gradient = first == 0 ? share : result.head_gradient.add_(share);
+    matmul_aten_into(kName, result.head_gradient, logits.t(), part(rows), /*accumulate=*/first > 0);
   }
   return result;
 }
 
 }  // namespace
 
-at::Tensor log_probabilities_aten(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets) {
+at::Tensor log_probabilities_aten(const at::Tensor& hidden, const Weight& head, const at::Tensor& targets) {
   return project_in_chunks(hidden, head, targets, false).log_probabilities.view(targets.sizes());
 }
 
-at::Tensor cross_entropy_aten(const at::Tensor& hidden, const at::Tensor& head, const at::Tensor& targets,
+at::Tensor cross_entropy_aten(const at::Tensor& hidden, const Weight& head, const at::Tensor& targets,
                               double scale) {
-  const ChunkedProjection projection = project_in_chunks(hidden, head, targets, needs_gradient({hidden, head}));
+  const Tensors inputs = with_parts(hidden, head);
+  const ChunkedProjection projection = project_in_chunks(hidden, head, targets, needs_gradient(inputs));
   at::Tensor loss = projection.log_probabilities.sum().mul(-scale);
-  // Autograd rounds each gradient to its input's type.
-  record("cross_entropy", {hidden, head}, {loss},
-         [projection, scale, shape = hidden.sizes().vec()](const Tensors& gradients) {
-           const at::Tensor factor = gradients[0].mul(scale / kLogitGain);
-           const at::Tensor& head_gradient = projection.head_gradient;
-           return Tensors{projection.hidden_gradient.mul_(factor).view(shape),
-                          head_gradient.defined() ? head_gradient.mul_(factor) : head_gradient};
-         });
+  // Autograd rounds the gradient to its input's type.
+  record("cross_entropy", inputs, {loss}, [projection, head, scale, shape = hidden.sizes().vec()](const Tensors& gradients) {
+    const at::Tensor factor = gradients[0].mul(scale / kLogitGain);
+    if (projection.head_gradient.defined()) head.add_gradient(projection.head_gradient.mul_(factor));
+    Tensors results(1 + head.parts().size());
+    results[0] = projection.hidden_gradient.mul_(factor).view(shape);
+    return results;
+  });
   return loss;
 }
 

@@ -77,10 +77,10 @@ class GpuReadouts final : public ReadoutSequence {
     auto born = std::make_shared<SourceRecord>();
     born->first_reader = source.first_reader;
     born->end_reader = source.end_reader;
-    born->first_query = source.first_reader / kProductAlignment * kProductAlignment;
+    born->first_query = source.first_reader / kMatmulAlignment * kMatmulAlignment;
     born->values = matrix_of(source.values).contiguous();
-    born->queries = aligned_queries_.slice(0, born->first_query, aligned_for_products(source.end_reader));
-    born->scores = matrix_product("readout: scores", born->values, born->queries.t(), at::kFloat);
+    born->queries = aligned_queries_.slice(0, born->first_query, aligned_for_matmul(source.end_reader));
+    born->scores = matmul_aten("readout: scores", born->values, born->queries.t(), at::kFloat);
     born->inverse_rms = per_token();
     groups_.add(born);
     return born;

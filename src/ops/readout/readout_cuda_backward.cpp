@@ -64,9 +64,9 @@ at::Tensor finish_source(const ReadoutBackwardPass& pass, const at::Tensor& quer
               {.keeps_row = true});
 
   constexpr const char* kName = "readout backward: scores";
-  add_matrix_product(kName, source.gradient, product_gradients, source.queries);
+  matmul_aten_into(kName, source.gradient, product_gradients, source.queries, /*accumulate=*/true);
   query_gradient.slice(0, source.first_query, end)
-      .add_(matrix_product(kName, product_gradients.t(), source.values, at::kFloat)
+      .add_(matmul_aten(kName, product_gradients.t(), source.values, at::kFloat)
                 .narrow(0, 0, end - source.first_query));
   return std::exchange(source.gradient, {}).view(pass.norm.unit.sizes());
 }
@@ -76,7 +76,7 @@ std::pair<at::Tensor, at::Tensor> gradients_of_null(const ReadoutBackwardPass& p
   // Both terms of the score's gradient take the same rounded weights, since they nearly cancel.
   const at::Tensor weights = pass.null_score.sub(reader.log_totals).exp_().to(pass.null.scalar_type());
   const at::Tensor value =
-      matrix_product("readout backward: null source", weights.unsqueeze(0), matrix_of(reader.gradient), at::kFloat)[0];
+      matmul_aten("readout backward: null source", weights.unsqueeze(0), matrix_of(reader.gradient), at::kFloat)[0];
   const at::Tensor score = value.mul(pass.null).sum().sub_(reader.mean_pulls.mul(weights).sum());
   if (!reader.gate.defined()) return {value, score};
   return {value.mul(reader.gate), score.mul(reader.gate)};
