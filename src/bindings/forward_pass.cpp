@@ -87,7 +87,8 @@ class ForwardPass final : public torch::CustomClassHolder {
     require(stream_ != nullptr, "a layer ran twice; use gradient_checkpointing_enable(), not a wrapper around layers");
     const ops::Norm norm = {small_weight(gain), config_.eps, dtype_, config_.traits().layer_norm, small_weight(bias)};
     const SublayerInput input = stream_->next(done_++, output ? output->to(dtype_) : at::Tensor(), norm);
-    require(!input.for_keys.defined() && !input.for_values.defined(), "the Hugging Face class projects queries, keys and values from one input");
+    require(!input.for_keys.defined() && !input.for_values.defined(),
+            "the Hugging Face class projects queries, keys and values from one input");
     return input.main;
   }
 

@@ -72,8 +72,12 @@ class LoneRank final : public Ranks {
   explicit LoneRank(int64_t local_count = 1) : Ranks({.local_count = local_count}) {}
 
   void sum(const at::Tensor& /*tensor*/) override {}
-  Wait reduce(const at::Tensor& /*tensor*/, int64_t /*to*/) override { return [] {}; }
-  Wait broadcast(const at::Tensor& /*tensor*/, int64_t /*from*/) override { return [] {}; }
+  Wait reduce(const at::Tensor& /*tensor*/, int64_t /*to*/) override {
+    return [] {};
+  }
+  Wait broadcast(const at::Tensor& /*tensor*/, int64_t /*from*/) override {
+    return [] {};
+  }
   int64_t add_to_counter(const std::string& name, int64_t amount) override { return counters_[name] += amount; }
 
  private:

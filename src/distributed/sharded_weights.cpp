@@ -84,7 +84,8 @@ ShardedWeights::ShardedWeights(const Weights& weights, Ranks& ranks)
     masters_.push_back({spec, own.defined() ? own.to(at::kFloat) : own});
     if (buckets_.empty() || buckets_[buckets_of_[index][0]].sent != Bucket::Sent::during_backward) continue;
     const auto accumulator = torch::autograd::impl::grad_accumulator(value);
-    const auto key = accumulator->add_post_hook(std::make_unique<AccumulatorHook>([this, index] { on_gradient(index); }));
+    const auto key =
+        accumulator->add_post_hook(std::make_unique<AccumulatorHook>([this, index] { on_gradient(index); }));
     hook_removers_.emplace_back([accumulator, key] { accumulator->del_post_hook(key); });
   }
 }

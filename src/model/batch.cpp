@@ -18,8 +18,8 @@ Batch::Batch(const at::Tensor& ids, std::span<const int64_t> cached) : tokens(id
     positions = at::arange(most, span, ids.options()).unsqueeze(0);
     return;
   }
-  cache_offsets = at::tensor(at::IntArrayRef(cached.data(), cached.size()), at::kLong)
-                      .to(ids.options(), /*non_blocking=*/true);
+  cache_offsets =
+      at::tensor(at::IntArrayRef(cached.data(), cached.size()), at::kLong).to(ids.options(), /*non_blocking=*/true);
   positions = cache_offsets.unsqueeze(1).add(at::arange(ids.size(1), ids.options()));
 }
 

@@ -60,7 +60,8 @@ at::Tensor Projection::operator()(const at::Tensor& input) const {
 
 at::Tensor Projection::by_part(const ops::Tensors& inputs) const {
   ops::Tensors outputs;
-  for (size_t index = 0; index < inputs.size(); ++index) outputs.push_back(ops::linear(inputs[index], weight.part(index)));
+  for (size_t index = 0; index < inputs.size(); ++index)
+    outputs.push_back(ops::linear(inputs[index], weight.part(index)));
   return ops::add_bias(at::cat(outputs, -1), bias());
 }
 

@@ -39,7 +39,7 @@ struct Layers {
 
   ops::Weight embedding;
   std::optional<ops::Weight> position_table;  // or else RoPE
-  at::Tensor rope_frequencies;  // undefined with that table
+  at::Tensor rope_frequencies;                // undefined with that table
   std::vector<Layer> all;
   ops::Norm final_norm;
   ops::Weight head;

@@ -129,7 +129,8 @@ at::Tensor Model::hidden(const Batch& batch, const ForwardOptions& options) cons
   const at::Tensor& frequencies = layers_->rope_frequencies;
   const std::unique_ptr<StreamPass> stream = stream_->begin(weights_, embedding, placement_.dtype);
   if (options.probe != nullptr) stream->show_to(*options.probe);
-  const auto rotation = frequencies.defined() ? rope_rotation(config_.rope, frequencies, batch.positions) : ops::Rotation{};
+  const auto rotation =
+      frequencies.defined() ? rope_rotation(config_.rope, frequencies, batch.positions) : ops::Rotation{};
   const AttentionSite site = {0, &weights_, options.cache, batch, options.probe};
   AttentionSublayer attention = {.layer = nullptr, .pathway = attention_.get(), .site = site, .rotation = rotation};
   MlpSublayer mlp = {.layer = nullptr, .gated = config_.traits().gated_mlp};

@@ -13,10 +13,15 @@ namespace {
 bool is_present(Bias bias, bool asked_for) { return bias == Bias::always || (bias == Bias::optional && asked_for); }
 
 TensorSpec lookup_table(const char* name, int64_t height, int64_t width) {
-  return {.name = name, .shape = {height, width}, .role = TensorRole::backbone, .precision = Precision::compute, .decays = true};
+  return {.name = name,
+          .shape = {height, width},
+          .role = TensorRole::backbone,
+          .precision = Precision::compute,
+          .decays = true};
 }
 
-void add_norm(std::vector<TensorSpec>& table, const ModelConfig& config, const StreamPathway& stream, const std::string& module) {
+void add_norm(std::vector<TensorSpec>& table, const ModelConfig& config, const StreamPathway& stream,
+              const std::string& module) {
   if (stream.replaces_norms()) return;
   table.push_back({module + ".weight", {config.width}, TensorRole::backbone, {1}});
   if (config.traits().layer_norm) table.push_back({module + ".bias", {config.width}, TensorRole::backbone, {0}});
@@ -40,15 +45,25 @@ void add_projection(std::vector<TensorSpec>& table, int64_t layer, const JointPr
     if (outputs == 0) continue;
     const std::string name = layer_tensor(layer, module);
     const bool follows = !biases.empty();
-    table.push_back({.name = name + ".weight", .shape = {outputs, projection.inputs}, .role = TensorRole::backbone, .spread = projection.spread,
-    .precision = Precision::compute, .update = Update::by_matrix, .decays = true, .follows_previous = follows});
-    biases.push_back({.name = name + ".bias", .shape = {outputs}, .role = TensorRole::backbone, .start = {0}, .follows_previous = follows});
+    table.push_back({.name = name + ".weight",
+                     .shape = {outputs, projection.inputs},
+                     .role = TensorRole::backbone,
+                     .spread = projection.spread,
+                     .precision = Precision::compute,
+                     .update = Update::by_matrix,
+                     .decays = true,
+                     .follows_previous = follows});
+    biases.push_back({.name = name + ".bias",
+                      .shape = {outputs},
+                      .role = TensorRole::backbone,
+                      .start = {0},
+                      .follows_previous = follows});
   }
   if (projection.biased) table.insert(table.end(), biases.begin(), biases.end());
 }
 
-void add_layer(std::vector<TensorSpec>& table, const ModelConfig& config, const StreamPathway& stream, const AttentionPathway& attention,
-               int64_t layer) {
+void add_layer(std::vector<TensorSpec>& table, const ModelConfig& config, const StreamPathway& stream,
+               const AttentionPathway& attention, int64_t layer) {
   const BackboneTraits& traits = config.traits();
   const int64_t queries = config.heads * config.head_width;
   const int64_t keys = attention.projects_keys(layer) ? config.kv_heads * config.head_width : 0;

@@ -62,8 +62,8 @@ Tensors recompute(const std::function<Tensors(const Tensors&)>& function, const 
     const at::AutoGradMode with_gradients(true);
     Tensors leaves;
     for (const at::Tensor& input : inputs) {
-leaves.push_back(input.defined() ? input.detach().requires_grad_(input.requires_grad()) : input);
-}
+      leaves.push_back(input.defined() ? input.detach().requires_grad_(input.requires_grad()) : input);
+    }
     const Tensors again = function(leaves);
     Tensors roots;
     Tensors root_gradients;

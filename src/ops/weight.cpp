@@ -145,7 +145,8 @@ at::Tensor join_rows(const Tensors& parts) {
     const at::Tensor gradient = gradients[0].contiguous();
     Tensors results;
     int64_t row = 0;
-    for (const int64_t height : heights) results.push_back(rows_from(gradient, std::exchange(row, row + height), height));
+    for (const int64_t height : heights)
+      results.push_back(rows_from(gradient, std::exchange(row, row + height), height));
     return results;
   });
   return joined;

@@ -44,7 +44,8 @@ PendingStep Trainer::begin_step(const at::Tensor& rows, bool by_layer) {
   shards_->gather();
   round_weights();
 
-  at::Tensor measures = at::cat({loss.view(1), norm.view(1), scale.view(1), by_layer ? squares : squares.slice(0, 0, 0)});
+  at::Tensor measures =
+      at::cat({loss.view(1), norm.view(1), scale.view(1), by_layer ? squares : squares.slice(0, 0, 0)});
   // Into pinned memory, which holds the values once the stopwatch's end is reached.
   if (runs_behind(device)) measures = measures.to(at::Device(at::kCPU), at::kFloat, /*non_blocking=*/true);
   stopwatch.stop();

@@ -53,7 +53,8 @@ TEST_P(OnMeta, EveryVariantScoresAndDecodes) {
     const ForwardOptions options = {.cache = &cache};
     const at::Tensor tokens = meta_tokens({2, 5});
     EXPECT_EQ(model.log_probabilities(model.hidden(tokens, options), tokens).sizes(), tokens.sizes());
-    EXPECT_EQ(model.logits(model.hidden({meta_tokens({2, 1}), std::vector<int64_t>{5, 3}}, options)).size(-1), config.vocab);
+    EXPECT_EQ(model.logits(model.hidden({meta_tokens({2, 1}), std::vector<int64_t>{5, 3}}, options)).size(-1),
+              config.vocab);
     EXPECT_THAT(strays.ops(), ::testing::IsEmpty()) << label(config);
   }
 }

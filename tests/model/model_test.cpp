@@ -30,8 +30,7 @@ class Models : public EveryBuild {
     model.initialize(3);
     const at::NoGradGuard no_gradients;
     for (const Parameter& parameter : model.weights().parameters()) {
-      if (!parameter.spec.start.empty())
-        parameter.value.add_(normal(parameter.spec.shape, at::kFloat, 0.2));
+      if (!parameter.spec.start.empty()) parameter.value.add_(normal(parameter.spec.shape, at::kFloat, 0.2));
     }
     return model;
   }
@@ -65,7 +64,8 @@ TEST_P(Models, FusedKernelsAgreeWithPlainOnes) {
     ops::set_kernels(ops::Kernels::fused);
     for (const auto& [name, expected] : plain) {
       const auto error = [&](const auto& got) { return got.at(name).sub(expected).norm().template item<double>(); };
-      // Where terms cancel, as they wholly do in a key's bias, rounding is all that is left, and the twins show how much.
+      // Where terms cancel, as they wholly do in a key's bias, rounding is all that is left, and the twins show how
+      // much.
       const double noise = dtype() == at::kFloat ? 1e-6 : 1e-4 + 3 * error(rounded);
       EXPECT_LE(error(fused), tolerance() * expected.norm().item<double>() + noise) << name << " of " << label(config);
     }
@@ -90,16 +90,19 @@ TEST_P(Models, ACacheWithRowsOfTheirOwnLengthsChangesNothing) {
     const at::Tensor expected = model.hidden(tokens);
     KvCache cache(15);
     // The last three of these are padding in the second row.
-    model.hidden(at::stack({tokens[0], tokens[1].slice_scatter(integers({3}, 0, 46), 0, 4, 7)}).narrow(1, 0, 7), {.cache = &cache});
+    model.hidden(at::stack({tokens[0], tokens[1].slice_scatter(integers({3}, 0, 46), 0, 4, 7)}).narrow(1, 0, 7),
+                 {.cache = &cache});
     std::vector<int64_t> cached = {7, 4};
     for (const int64_t length : {1, 6, 1}) {
       const auto next = [&](const at::Tensor& rows) {
         return at::stack({rows[0].narrow(0, cached[0], length), rows[1].narrow(0, cached[1], length)});
       };
-      EXPECT_TRUE(is_near(model.hidden({next(tokens), cached}, {.cache = &cache}), next(expected), tolerance())) << label(config);
+      EXPECT_TRUE(is_near(model.hidden({next(tokens), cached}, {.cache = &cache}), next(expected), tolerance()))
+          << label(config);
       for (int64_t& count : cached) count += length;
     }
-    EXPECT_EQ(cache.bytes(), 2 * 15 * cached_elements_per_token(model.config()) * at::elementSize(dtype())) << label(config);
+    EXPECT_EQ(cache.bytes(), 2 * 15 * cached_elements_per_token(model.config()) * at::elementSize(dtype()))
+        << label(config);
   }
 }
 

@@ -87,7 +87,8 @@ INSTANTIATE_TEST_SUITE_P(On, WiderPathways, ::testing::Values(WiderPathways::Par
                          WiderPathways::name);
 
 TEST_P(WiderPathways, MayReplaceTheNormsAndGiveAttentionThreeInputs) {
-  const PathwayDefinition definition = {.name = "three", .summary = "", .make_stream = construct<StreamPathway, ThreeInputs>};
+  const PathwayDefinition definition = {
+      .name = "three", .summary = "", .make_stream = construct<StreamPathway, ThreeInputs>};
   for (const char* variant : {"baseline", "svformer", "cla"}) {
     for (const bool recompute : {false, true}) {
       ModelConfig config = config_of(variant, Backbone::qwen2);
@@ -96,7 +97,7 @@ TEST_P(WiderPathways, MayReplaceTheNormsAndGiveAttentionThreeInputs) {
         if (spec.name.ends_with("k_proj.weight")) value.detach().neg_();
         if (spec.name.ends_with("v_proj.weight")) value.detach().mul_(2);
       }
-      config.variant.stream = PathwayChoice{&definition, Options(definition.name, definition.options)};
+      config.variant.stream = PathwayChoice{&definition, Options(definition.options)};
       const Model model = make(config);
       EXPECT_FALSE(model.weights().find("model.norm.weight").defined());
       expect_same_output(model, reference, recompute);
@@ -107,12 +108,13 @@ TEST_P(WiderPathways, MayReplaceTheNormsAndGiveAttentionThreeInputs) {
 }
 
 TEST_P(WiderPathways, SeeTheTokensAndTheNormedInputAndMayHaveMatrices) {
-  const PathwayDefinition definition = {.name = "own", .summary = "", .make_attention = construct<AttentionPathway, OwnValues>};
+  const PathwayDefinition definition = {
+      .name = "own", .summary = "", .make_attention = construct<AttentionPathway, OwnValues>};
   const std::string values = layer_tensor(0, "self_attn.v_proj.weight");
   for (const bool recompute : {false, true}) {
     ModelConfig config = config_of("baseline");
     const Model reference = make(config);
-    config.variant.attention = PathwayChoice{&definition, Options(definition.name, definition.options)};
+    config.variant.attention = PathwayChoice{&definition, Options(definition.options)};
     const Model model = make(config);
     reference.weights()[values].detach().copy_(model.weights()["model.own_values"].detach());
     model.weights()["model.token_values"].detach().zero_();

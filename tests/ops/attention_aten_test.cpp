@@ -83,7 +83,8 @@ std::unique_ptr<at::ObserverContext> note_sdpa_call(const at::RecordFunction& ca
 TEST_P(AtenAttention, WithAMaskAvoidsCudnnAndHeadsWithoutAStride) {
   const at::Tensor queries = normal({2, 65, 4, 8}, dtype()).requires_grad_();
   const at::Tensor keys = normal({2, 65, 1, 8}, dtype());
-  const at::CallbackHandle watch = at::addThreadLocalCallback(at::RecordFunctionCallback(note_sdpa_call).needsInputs(true));
+  const at::CallbackHandle watch =
+      at::addThreadLocalCallback(at::RecordFunctionCallback(note_sdpa_call).needsInputs(true));
   ops::attention(queries, keys, keys, {.document_starts = integers({2, 1}, 1, 9)});
   ops::attention(queries, keys, keys);
   at::removeCallback(watch);

@@ -124,8 +124,7 @@ TEST_P(Ops, Attention) {
     expect_agreement(
         inputs,
         [&](const Tensors& x, at::ScalarType) {
-          return Tensors{
-              ops::attention(x[0], x[1].transpose(1, 2), x[2].narrow(2, 1, kv_heads), beside(x[0], mask))};
+          return Tensors{ops::attention(x[0], x[1].transpose(1, 2), x[2].narrow(2, 1, kv_heads), beside(x[0], mask))};
         },
         extreme ? 4 : 1, extreme ? 10 : 1);
   }
@@ -162,14 +161,16 @@ TEST_P(Ops, AttentionOfRowsWithTheirOwnLengths) {
     const at::Tensor queries = normal({rows, length, 4, width}, dtype());
     const at::Tensor keys = normal({rows, span, 2, width}, dtype());
     const at::Tensor values = normal({rows, span, 2, width}, dtype());
-    const at::Tensor got = ops::attention(placed(queries), placed(keys), placed(values), beside(placed(keys), mask)).cpu();
+    const at::Tensor got =
+        ops::attention(placed(queries), placed(keys), placed(values), beside(placed(keys), mask)).cpu();
     for (int64_t row = 0; row < rows; ++row) {
       const auto own = [row](const at::Tensor& tensor) { return tensor.narrow(0, row, 1); };
       const auto cut = [&](const at::Tensor& tensor) {
         return own(tensor).narrow(1, 0, mask.offsets[row].item<int64_t>() + length).to(at::kFloat);
       };
       const at::Tensor starts = mask.document_starts.defined() ? own(mask.document_starts) : at::Tensor();
-      EXPECT_TRUE(is_near(own(got), ops::attention_plain(own(queries).to(at::kFloat), cut(keys), cut(values), {starts}), tolerance(), 1));
+      EXPECT_TRUE(is_near(own(got), ops::attention_plain(own(queries).to(at::kFloat), cut(keys), cut(values), {starts}),
+                          tolerance(), 1));
     }
   }
 }
@@ -211,15 +212,18 @@ TEST_P(Ops, AdamW) {
     const at::Tensor before = fused[1].weight.clone();
     Tensors gradients = {{}};
     for (size_t i = 0; i < fused.size(); ++i) {
-      gradients.push_back(fused[i].gradient.copy_(plain[i].gradient.copy_(normal(plain[i].weight.sizes(), at::kFloat))));
+      gradients.push_back(
+          fused[i].gradient.copy_(plain[i].gradient.copy_(normal(plain[i].weight.sizes(), at::kFloat))));
     }
     const at::Tensor squares = ops::squared_norms(gradients, before.device()).cpu();
     EXPECT_EQ(squares[0].item<float>(), 0);
-    for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(is_near(squares[i + 1], plain[i].gradient.square().sum(), 1e-5));
+    for (size_t i = 0; i < plain.size(); ++i)
+      EXPECT_TRUE(is_near(squares[i + 1], plain[i].gradient.square().sum(), 1e-5));
 
     const auto step = [&](const at::Tensor& like) {
       const auto scalar = [&](double value) { return like.new_full({}, value); };
-      return ops::AdamWStep{0.9, 0.95, 0.1, scalar(number), scalar(1.0 / number), scalar(skips ? NAN : number), scalar(skips)};
+      return ops::AdamWStep{0.9,          0.95, 0.1, scalar(number), scalar(1.0 / number), scalar(skips ? NAN : number),
+                            scalar(skips)};
     };
     ops::adamw(fused, step(before));
     ops::adamw_plain(plain, step(squares));

@@ -36,7 +36,7 @@ TEST_P(Weights, LaterPassesAddToTheGradientWhereItLies) {
     const Tensors parts = leaves_of(placed(normal({37, 21}, at::kFloat)), {16, 5, 16});
     if (frozen >= 0) parts[frozen].requires_grad_(false);
     const ops::Weight weight(parts);
-    at::Tensor expected = at::zeros({37, 21});
+    at::Tensor expected = normal({37, 21}, at::kFloat, 0);
     const void* address = nullptr;
     for (int pass = 0; pass < 3; ++pass) {
       const at::Tensor input = normal({50, 21}, dtype());

@@ -1,11 +1,11 @@
 // The step of a GPU without one: on `meta`, which has no values to read, and in float16 on the CPU.
 
 #include "ops/adamw/adamw.h"
+#include "run/checkpoints.h"
 #include "support/meta_device.h"
 #include "support/scratch.h"
 #include "support/small_training.h"
 #include "support/thread_ranks.h"
-#include "run/checkpoints.h"
 
 namespace depthroute {
 namespace {
@@ -131,8 +131,7 @@ TEST(LossScaling, ResumesToTheSameBitsOnTheSameRanks) {
       Trainer unbroken = starting_trainer(plan, ranks);
       set_loss_scale(unbroken, 0x1p20, 0);
       train_until(unbroken, 10);
-      EXPECT_THAT(unbroken.state().at("updates").get<int>(),
-                  ::testing::AllOf(::testing::Gt(0), ::testing::Lt(10)));
+      EXPECT_THAT(unbroken.state().at("updates").get<int>(), ::testing::AllOf(::testing::Gt(0), ::testing::Lt(10)));
       save_checkpoint(run.path(), unbroken, plan, 0);
       Trainer resumed = latest_checkpoint(run.path()).value().restore(plan, ranks);
       train_until(unbroken, 12);

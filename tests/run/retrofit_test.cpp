@@ -6,8 +6,8 @@
 #include <span>
 
 #include "base/random.h"
-#include "support/scratch.h"
 #include "run/plan.h"
+#include "support/scratch.h"
 #include "train/trainer.h"
 
 namespace depthroute {

@@ -4,12 +4,12 @@
 #include <limits>
 
 #include "model/presets.h"
-#include "support/scratch.h"
-#include "support/small_training.h"
 #include "run/checkpoints.h"
-#include "train/memory.h"
 #include "run/metrics.h"
 #include "run/work_folder.h"
+#include "support/scratch.h"
+#include "support/small_training.h"
+#include "train/memory.h"
 
 namespace depthroute {
 namespace {
@@ -62,7 +62,9 @@ TEST(Trainer, OnlyTheBackbonesMatricesDecay) {
   train_until(decayed, 1);
   train_until(undecayed, 1);
   for (const auto& [spec, value] : decayed.model().weights().parameters()) {
-    EXPECT_EQ(value.equal(undecayed.model().weights()[spec.name]), spec.role == TensorRole::pathway || spec.shape.size() < 2) << spec.name;
+    EXPECT_EQ(value.equal(undecayed.model().weights()[spec.name]),
+              spec.role == TensorRole::pathway || spec.shape.size() < 2)
+        << spec.name;
     EXPECT_FALSE(value.grad().defined()) << spec.name;
   }
 }

@@ -11,8 +11,8 @@
 #include <thread>
 #include <vector>
 
-#include "ops/runtime.h"
 #include "distributed/ranks.h"
+#include "ops/runtime.h"
 
 namespace depthroute::testing {
 

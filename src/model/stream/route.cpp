@@ -192,7 +192,11 @@ class Route final : public StreamPathway {
     // Each kind lies together, so that all the queries are one product.
     const auto add = [&](std::string ReadoutNames::* kind, const std::vector<int64_t>& shape, float start) {
       for (const ReadoutNames& names : settings_.names) {
-        specs.push_back({.name = names.*kind, .shape = shape, .role = TensorRole::pathway, .start = {start}, .follows_previous = &names != settings_.names.data()});
+        specs.push_back({.name = names.*kind,
+                         .shape = shape,
+                         .role = TensorRole::pathway,
+                         .start = {start},
+                         .follows_previous = &names != settings_.names.data()});
       }
     };
     add(&ReadoutNames::projection, {1, settings_.width}, 0);

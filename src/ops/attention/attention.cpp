@@ -3,10 +3,10 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "ops/attention/attention_aten.h"
-#include "ops/cuda/choice.h"
 #include "ops/attention/attention_kernel.h"
 #include "ops/autograd.h"
 #include "ops/cpu/tensors.h"
+#include "ops/cuda/choice.h"
 #include "ops/expect.h"
 
 namespace depthroute::ops {
@@ -27,7 +27,8 @@ void check(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& 
               {queries.size(0), keys.size(1), keys.size(2), queries.size(3)}, queries.scalar_type());
   }
   const at::Tensor& starts = mask.document_starts;
-  expect_on(queries.device(), "attention", "the documents' starts", starts, {queries.size(0), starts.defined() ? starts.size(-1) : 0}, at::kLong);
+  expect_on(queries.device(), "attention", "the documents' starts", starts,
+            {queries.size(0), starts.defined() ? starts.size(-1) : 0}, at::kLong);
   expect_on(queries.device(), "attention", "the offsets", mask.offsets, {queries.size(0)}, at::kLong);
   require(!mask.offsets.defined() || !needs_gradient({queries, keys, values}), "attention: offsets allow no gradients");
 }
@@ -42,7 +43,8 @@ at::Tensor attention_plain(const at::Tensor& queries, const at::Tensor& keys, co
   if (mask.document_starts.defined() || mask.offsets.defined() || length != span) {
     visible = visible_keys(length, span, mask, queries.device());
   }
-  return at::scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), visible,
+  return at::scaled_dot_product_attention(queries.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2),
+                                          visible,
                                           /*dropout_p=*/0, /*is_causal=*/!visible, /*scale=*/{}, /*enable_gqa=*/true)
       .transpose(1, 2);
 }
@@ -66,8 +68,8 @@ at::Tensor attention(const at::Tensor& queries, const at::Tensor& keys, const at
                                  .kv_heads = keys.size(2),
                                  .width = queries.size(3),
                                  .document_starts = starts.defined() ? starts.const_data_ptr<int64_t>() : nullptr,
- .starts_per_row = starts.defined() ? starts.size(1) : 0,
- .offsets = offsets.defined() ? offsets.const_data_ptr<int64_t>() : nullptr,
+                                 .starts_per_row = starts.defined() ? starts.size(1) : 0,
+                                 .offsets = offsets.defined() ? offsets.const_data_ptr<int64_t>() : nullptr,
                                  .queries = heads_of(inputs[0]),
                                  .keys = heads_of(inputs[1]),
                                  .values = heads_of(inputs[2]),

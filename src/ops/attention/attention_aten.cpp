@@ -40,8 +40,8 @@ at::Tensor heads_first(const at::Tensor& heads, int64_t copies = 1) {
 bool has_flash_for(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values) {
   return queries.is_cuda() && queries.size(3) % 8 == 0 &&
          at::_fused_sdp_choice(heads_first(queries), heads_first(keys), heads_first(values), {}, /*dropout_p=*/0,
-                               /*is_causal=*/false, /*scale=*/{}, /*enable_gqa=*/true) ==
-             static_cast<int64_t>(at::SDPBackend::flash_attention);
+                               /*is_causal=*/false, /*scale=*/{},
+                               /*enable_gqa=*/true) == static_cast<int64_t>(at::SDPBackend::flash_attention);
 }
 
 // Keys and values as [tokens, KV heads, width], in which row r starts at the token r · pitch.

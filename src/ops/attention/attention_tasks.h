@@ -17,7 +17,8 @@ struct KeyRange {
 
 inline KeyRange keys_seen(const Attention& op, int64_t row, int64_t query) {
   const int64_t last_offset = op.span - op.length;
-  const int64_t position = query + (op.offsets != nullptr ? greater(lesser(op.offsets[row], last_offset), 0) : last_offset);
+  const int64_t position =
+      query + (op.offsets != nullptr ? greater(lesser(op.offsets[row], last_offset), 0) : last_offset);
   const int64_t* starts = op.document_starts + row * op.starts_per_row;
   int64_t begin = 0;
   for (int64_t i = 0; i < op.starts_per_row && starts[i] <= position; ++i) begin = greater(begin, starts[i]);

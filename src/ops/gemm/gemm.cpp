@@ -31,7 +31,10 @@ Matrix Matrix::stored_rows(int64_t first, int64_t count) const {
 }
 
 Matrix Matrix::stored_columns(int64_t first, int64_t count) const {
-  return {{static_cast<char*>(rows.data) + first * element_bytes(rows.type), rows.stride, rows.type}, height, count, transposed};
+  return {{static_cast<char*>(rows.data) + first * element_bytes(rows.type), rows.stride, rows.type},
+          height,
+          count,
+          transposed};
 }
 
 RightFactor::RightFactor(const Matrix& matrix, Type compute)
@@ -50,7 +53,8 @@ void RightFactor::multiply(const Matrix& left, const Matrix& result, bool add_to
 }
 
 void matmul(const Matrix& left, const Matrix& right, const Matrix& result, bool accumulate) {
-  if (accumulate || left.height > kMostThinRows || left.transposed || !right.transposed || left.rows.type != right.rows.type) {
+  if (accumulate || left.height > kMostThinRows || left.transposed || !right.transposed ||
+      left.rows.type != right.rows.type) {
     RightFactor(right, left.rows.type).multiply(left, result, accumulate);
     return;
   }

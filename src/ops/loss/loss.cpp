@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <optional>
 
-#include "ops/cuda/choice.h"
-#include "ops/linear/linear.h"
-#include "ops/loss/loss_aten.h"
 #include "ops/autograd.h"
 #include "ops/cpu/tensors.h"
+#include "ops/cuda/choice.h"
 #include "ops/expect.h"
 #include "ops/gemm/gemm.h"
+#include "ops/linear/linear.h"
+#include "ops/loss/loss_aten.h"
 #include "ops/loss/loss_kernel.h"
 
 namespace depthroute::ops {

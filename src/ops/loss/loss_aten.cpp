@@ -1,8 +1,8 @@
 #include "ops/loss/loss_aten.h"
 
-#include "ops/cuda/choice.h"
 #include "ops/autograd.h"
 #include "ops/cuda/call.h"
+#include "ops/cuda/choice.h"
 #include "ops/gemm/gemm_aten.h"
 #include "ops/loss/loss_cuda.h"
 
@@ -57,7 +57,8 @@ ChunkedProjection project_in_chunks(const at::Tensor& hidden, const Weight& head
 
   ChunkedProjection result = {cuda::empty_beside(rows, wanted.sizes(), at::kFloat), {}, {}};
   if (with_gradients) result.hidden_gradient = cuda::empty_beside(rows, rows.sizes(), at::kFloat);
-  if (with_gradients && head.requires_grad()) result.head_gradient = cuda::empty_beside(rows, matrix.sizes(), at::kFloat);
+  if (with_gradients && head.requires_grad())
+    result.head_gradient = cuda::empty_beside(rows, matrix.sizes(), at::kFloat);
   for (int64_t first = 0; first < rows.size(0); first += chunk) {
     const auto part = [&](const at::Tensor& tensor) { return tensor.slice(0, first, first + chunk); };
     const at::Tensor logits =
@@ -78,19 +79,19 @@ at::Tensor log_probabilities_aten(const at::Tensor& hidden, const Weight& head, 
   return project_in_chunks(hidden, head, targets, false).log_probabilities.view(targets.sizes());
 }
 
-at::Tensor cross_entropy_aten(const at::Tensor& hidden, const Weight& head, const at::Tensor& targets,
-                              double scale) {
+at::Tensor cross_entropy_aten(const at::Tensor& hidden, const Weight& head, const at::Tensor& targets, double scale) {
   const Tensors inputs = with_parts(hidden, head);
   const ChunkedProjection projection = project_in_chunks(hidden, head, targets, needs_gradient(inputs));
   at::Tensor loss = projection.log_probabilities.sum().mul(-scale);
   // Autograd rounds the gradient to its input's type.
-  record("cross_entropy", inputs, {loss}, [projection, head, scale, shape = hidden.sizes().vec()](const Tensors& gradients) {
-    const at::Tensor factor = gradients[0].mul(scale / kLogitGain);
-    if (projection.head_gradient.defined()) head.add_gradient(projection.head_gradient.mul_(factor));
-    Tensors results(1 + head.parts().size());
-    results[0] = projection.hidden_gradient.mul_(factor).view(shape);
-    return results;
-  });
+  record("cross_entropy", inputs, {loss},
+         [projection, head, scale, shape = hidden.sizes().vec()](const Tensors& gradients) {
+           const at::Tensor factor = gradients[0].mul(scale / kLogitGain);
+           if (projection.head_gradient.defined()) head.add_gradient(projection.head_gradient.mul_(factor));
+           Tensors results(1 + head.parts().size());
+           results[0] = projection.hidden_gradient.mul_(factor).view(shape);
+           return results;
+         });
   return loss;
 }
 

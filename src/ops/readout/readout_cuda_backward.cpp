@@ -66,8 +66,8 @@ at::Tensor finish_source(const ReadoutBackwardPass& pass, const at::Tensor& quer
   constexpr const char* kName = "readout backward: scores";
   matmul_aten_into(kName, source.gradient, product_gradients, source.queries, /*accumulate=*/true);
   query_gradient.slice(0, source.first_query, end)
-      .add_(matmul_aten(kName, product_gradients.t(), source.values, at::kFloat)
-                .narrow(0, 0, end - source.first_query));
+      .add_(
+          matmul_aten(kName, product_gradients.t(), source.values, at::kFloat).narrow(0, 0, end - source.first_query));
   return std::exchange(source.gradient, {}).view(pass.norm.unit.sizes());
 }
 
