@@ -53,17 +53,6 @@ std::optional<int64_t> memory_field(std::string_view key) {
   return kibibytes ? std::optional(*kibibytes * 1024) : std::nullopt;
 }
 
-std::vector<int> affinity() {
-  std::array<cpu_set_t, 8> mask{};  // one set holds only 1,024 processors
-  const bool known = sched_getaffinity(0, sizeof(mask), mask.data()) == 0;
-  const size_t count = known ? mask.size() * CPU_SETSIZE : std::thread::hardware_concurrency();
-  std::vector<int> cpus;
-  for (size_t cpu = 0; cpu < count; ++cpu) {
-    if (!known || CPU_ISSET_S(cpu, sizeof(mask), mask.data())) cpus.push_back(static_cast<int>(cpu));
-  }
-  return cpus;
-}
-
 // Threads of one core list the same siblings.
 size_t count_physical_cores(const std::vector<int>& cpus, const Path& root) {
   std::set<std::string> cores;
@@ -117,6 +106,17 @@ double container_limit(const Path& root, const std::string& controller, LimitOfG
 
 }  // namespace
 
+std::vector<int> cpu_affinity() {
+  std::array<cpu_set_t, 8> mask{};  // one set holds only 1,024 processors
+  const bool known = sched_getaffinity(0, sizeof(mask), mask.data()) == 0;
+  const size_t count = known ? mask.size() * CPU_SETSIZE : std::thread::hardware_concurrency();
+  std::vector<int> cpus;
+  for (size_t cpu = 0; cpu < count; ++cpu) {
+    if (!known || CPU_ISSET_S(cpu, sizeof(mask), mask.data())) cpus.push_back(static_cast<int>(cpu));
+  }
+  return cpus;
+}
+
 int available_cores(const std::vector<int>& allowed_cpus, const Path& root) {
   // Rounds down, since one throttled thread stalls all the others at the next barrier.
   const double cores = std::min(static_cast<double>(count_physical_cores(allowed_cpus, root)),
@@ -124,7 +124,19 @@ int available_cores(const std::vector<int>& allowed_cpus, const Path& root) {
   return std::max(1, static_cast<int>(std::floor(cores)));
 }
 
-int available_cores() { return available_cores(affinity(), "/"); }
+int available_cores() { return available_cores(cpu_affinity(), "/"); }
+
+int share_of_cores(const std::vector<int>& own_cpus, const std::vector<std::vector<int>>& all_masks, const Path& root) {
+  std::vector<int> all_cpus;
+  int sharers = 0;
+  for (const std::vector<int>& mask : all_masks) {
+    all_cpus.insert(all_cpus.end(), mask.begin(), mask.end());
+    if (std::ranges::find_first_of(mask, own_cpus) != mask.end()) ++sharers;
+  }
+  // The second bound is for a container's quota, which all share wherever they run.
+  return std::max(1, std::min(available_cores(own_cpus, root) / std::max(1, sharers),
+                              available_cores(all_cpus, root) / static_cast<int>(all_masks.size())));
+}
 
 double container_memory_limit(const Path& root) { return container_limit(root, "memory", memory_of_group); }
 

@@ -7,10 +7,15 @@
 
 namespace depthroute {
 
+// The logical CPUs that this process may run on.
+std::vector<int> cpu_affinity();
 // Physical cores that this process may use, within its affinity mask and its container's CPU quota.
 int available_cores();
 // The same for a given affinity mask, with /proc and /sys looked up under `root`.
 int available_cores(const std::vector<int>& allowed_cpus, const std::filesystem::path& root);
+// One process's share of them, given the masks of all the processes that divide the machine, its own among them.
+int share_of_cores(const std::vector<int>& own_cpus, const std::vector<std::vector<int>>& all_masks,
+                   const std::filesystem::path& root = "/");
 
 // What so many processes like this one may use together: the machine's memory, or less under a limit.
 int64_t usable_memory_bytes(int64_t processes = 1);

@@ -29,12 +29,6 @@ constexpr char kMessage = 'M';
 constexpr char kDone = 'D';
 constexpr char kError = 'E';
 
-std::string choose_interpreter() {
-  const char* chosen = std::getenv("DEPTHROUTE_PYTHON");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
-  return access(configured_python(), X_OK) == 0 ? configured_python() : "python3";
-}
-
 std::string system_reason(int code) { return std::generic_category().message(code); }
 
 // Owns a descriptor under a number above those that the child is given, so that handing them over overwrites none.
@@ -67,6 +61,12 @@ void connect_pair(Descriptor& ours, Descriptor& theirs) {
 }
 
 }  // namespace
+
+std::string python_interpreter() {
+  const char* chosen = std::getenv("DEPTHROUTE_PYTHON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return access(configured_python(), X_OK) == 0 ? configured_python() : "python3";
+}
 
 class PythonScript::Child {
  public:
@@ -142,7 +142,7 @@ class PythonScript::Child {
   }
 
   std::string purpose_;
-  std::string interpreter_ = choose_interpreter();
+  std::string interpreter_ = python_interpreter();
   Descriptor socket_;
   Descriptor lifeline_;
   Descriptor printed_;

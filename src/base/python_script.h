@@ -9,9 +9,12 @@
 
 namespace depthroute {
 
-// python/depthroute/_bridge/NAME.py in a child process, which ends with this object or with this process. The
-// interpreter is $DEPTHROUTE_PYTHON, else the build's, else python3. It sees neither the current folder's modules nor
-// PYTHONPATH, and what it prints is not shown. A failure in the script is thrown as an Error.
+// $DEPTHROUTE_PYTHON, or else the one that the program was built with, or else python3.
+std::string python_interpreter();
+
+// python/depthroute/_bridge/NAME.py in a child process, which ends with this object or with this process. It sees
+// neither the current folder's modules nor PYTHONPATH, and what it prints is not shown. A failure in the script is
+// thrown as an Error.
 class PythonScript {
  public:
   // `purpose` ("reading Parquet") is the subject of messages such as "... needs the Python package pyarrow".

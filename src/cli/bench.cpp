@@ -21,7 +21,7 @@ struct BenchArguments {
   int64_t rounds = 5;
   std::optional<int64_t> prompt_tokens;
   std::optional<int64_t> new_tokens;
-  StepFlags step;
+  SettingFlags step;
   ShapeFlags shape;
   RuntimeFlags runtime;
   bool profile = false;
@@ -53,7 +53,7 @@ StepBenchmark step_benchmark(const BenchArguments& arguments) {
   RunPlan plan;
   plan.placement = arguments.runtime.apply();
   plan.placement.trainable = true;
-  arguments.step.apply(preset, plan.settings, plan.placement.device);
+  plan.settings = arguments.step.resolve_step(preset, plan.placement.device);
   plan.settings.schedule = {.warmup = preset.warmup, .peak = preset.learning_rate, .decay = Decay::constant};
   plan.model = preset.model;
   plan.model.max_positions = plan.settings.length;
@@ -65,13 +65,13 @@ StepBenchmark step_benchmark(const BenchArguments& arguments) {
 }
 
 GenerationBenchmark generation_benchmark(const BenchArguments& arguments) {
-  refuse_given(arguments, {{"--steps", arguments.steps.has_value()},
-                           {"--length", arguments.step.length.has_value()},
-                           {"--micro-batch", arguments.step.micro_batch.has_value()},
-                           {"--recompute", arguments.step.recompute}});
+  refuse_given(arguments, {{"--steps", arguments.steps.has_value()}});
+  for (const std::string& name : arguments.step.given) {
+    require(name == "batch", "--", name, " does not go with --task ", arguments.task);
+  }
   GenerationBenchmark benchmark;
   benchmark.placement = arguments.runtime.apply();
-  benchmark.batch = arguments.step.batch.value_or(benchmark.batch);
+  if (arguments.step.given.contains("batch")) benchmark.batch = arguments.step.values.batch;
   benchmark.prompt_tokens = arguments.prompt_tokens.value_or(benchmark.prompt_tokens);
   benchmark.new_tokens = arguments.new_tokens.value_or(benchmark.new_tokens);
   benchmark.rounds = arguments.rounds;
@@ -119,7 +119,7 @@ std::function<void()> declare_bench(Flags& flags) {
             "With --task generate: tokens in each of --batch prompts (default: 512, in one prompt)", {1, kLongestRow});
   flags.add("--new-tokens", arguments->new_tokens, "With --task generate: decode steps (default: 128)",
             {1, kLongestRow});
-  arguments->step.declare(flags);
+  arguments->step.declare(flags, &SettingSpec::in_bench);
   arguments->shape.declare(flags);
   arguments->runtime.declare(flags);
   flags.add("--profile", arguments->profile, "Also time each kernel, beside the machine's peaks");

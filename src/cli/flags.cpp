@@ -37,6 +37,12 @@ struct Flag {
   bool is_positional() const { return !name.starts_with("--"); }
 };
 
+Flag& find_flag(std::vector<Flag>& flags, const std::string& name) {
+  const auto flag = std::ranges::find(flags, name, &Flag::name);
+  if (flag == flags.end()) throw std::logic_error("the flag " + name + " was never added");
+  return *flag;
+}
+
 std::string negation(const std::string& name) {
   return name.starts_with("--no-") ? "--" + name.substr(5) : "--no-" + name.substr(2);
 }
@@ -144,11 +150,15 @@ void Flags::add_repeatable(const std::string& name, Words& values, const std::st
   state_->flags.back().arity = Arity::one;
 }
 
-void Flags::require(const std::string& name) {
-  const auto flag = std::ranges::find(state_->flags, name, &Flag::name);
-  if (flag == state_->flags.end()) throw std::logic_error("the required flag " + name + " was never added");
-  flag->required = true;
+void Flags::when_given(const std::string& name, const std::function<void()>& action) {
+  Flag& flag = find_flag(state_->flags, name);
+  flag.assign = [assign = flag.assign, action](const Words& words, const std::string& origin) {
+    assign(words, origin);
+    action();
+  };
 }
+
+void Flags::require(const std::string& name) { find_flag(state_->flags, name).required = true; }
 
 void Flags::alternatives(const Words& one, const Words& other) {
   for (Flag& flag : state_->flags) {
@@ -318,15 +328,6 @@ std::set<std::string> assign_from_file(const Flags::State& state) {
 }
 
 }  // namespace
-
-Words flag_keys(const std::function<void(Flags&)>& declare) {
-  Flags::State state;
-  Flags flags(state);
-  declare(flags);
-  Words keys;
-  for (const Flag& flag : state.flags) keys.push_back(key_of(flag.name));
-  return keys;
-}
 
 void assign_flags(const std::function<void(Flags&)>& declare, const std::map<std::string, Words>& words) {
   Flags::State state;

@@ -2,19 +2,15 @@
 
 #include <cstdint>
 #include <functional>
-#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-namespace depthroute::cli {
+#include "train/setting_spec.h"
 
-struct Range {
-  double least = -std::numeric_limits<double>::infinity();
-  double most = std::numeric_limits<double>::infinity();
-};
+namespace depthroute::cli {
 
 // A command's flags, bound to variables. A name such as "--kv-heads" is a flag, and one such as "MODEL" is
 // positional. A variable's value before parsing is its default; an optional stays empty unless given.
@@ -36,6 +32,8 @@ class Flags {
   // A list that takes one word each time the flag is given, whatever that word holds.
   void add_repeatable(const std::string& name, std::vector<std::string>& values, const std::string& help);
 
+  // Runs `action` after each assignment to the flag's variable.
+  void when_given(const std::string& name, const std::function<void()>& action);
   // The flag or positional must be given, on the command line or in the TOML file.
   void require(const std::string& name);
   // Adds --config FILE: a TOML file whose keys are the flags' names, and --size to choose within it. Flags win.
@@ -55,9 +53,7 @@ struct Command {
   std::function<void()> (*declare)(Flags& flags);
 };
 
-// The names, without dashes, of the flags that `declare` adds.
-std::vector<std::string> flag_keys(const std::function<void(Flags&)>& declare);
-// Sets some of those flags, by such names, as the command line would.
+// Sets some of the flags that `declare` adds, by their names without dashes, as the command line would.
 void assign_flags(const std::function<void(Flags&)>& declare,
                   const std::map<std::string, std::vector<std::string>>& words);
 

@@ -24,7 +24,7 @@ struct InfoFlags {
   bool variants = false;
   bool json = false;
   int64_t ranks = 1;
-  StepFlags step;
+  SettingFlags step;
   ShapeFlags shape;
   RuntimeFlags runtime;
 };
@@ -41,8 +41,7 @@ ModelConfig chosen_config(const InfoFlags& given) {
 Json training_memory(const InfoFlags& given, const ModelConfig& config, const Placement& placement) {
   Preset defaults = given.preset ? find_preset(*given.preset) : defaults_for_stored(config);
   defaults.model = config;
-  TrainSettings settings;
-  given.step.apply(defaults, settings, at::kCPU, given.ranks);
+  const TrainSettings settings = given.step.resolve_step(defaults, at::kCPU, given.ranks);
   return describe_training_memory(config, settings, placement);
 }
 
@@ -78,7 +77,7 @@ std::function<void()> declare_info(Flags& flags) {
   flags.add("--variants", given->variants, "List every variant's name, options and meaning");
   flags.add("--json", given->json, "Print JSON");
   flags.add("--ranks", given->ranks, "Estimate the memory of training on so many devices", {1, 65'536});
-  given->step.declare(flags);
+  given->step.declare(flags, &SettingSpec::in_bench);
   given->shape.declare(flags);
   given->runtime.declare(flags);
   return [given] { run_info(*given); };

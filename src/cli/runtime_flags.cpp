@@ -13,11 +13,10 @@
 #include "base/strings.h"
 #include "ops/cuda/choice.h"
 #include "ops/runtime.h"
+#include "cli/setting_flags.h"
 
 namespace depthroute::cli {
 namespace {
-
-constexpr double kMostThreads = 1024;
 
 at::Device parse_device(const std::string& name) {
   try {
@@ -78,13 +77,9 @@ at::ScalarType parse_dtype(const std::string& name) {
 }  // namespace
 
 void RuntimeFlags::declare(Flags& flags) {
-  flags.add("--dtype", dtype,
-            concat("Type of the matrix products (default: ",
-                   dtype.value_or("bfloat16 where the device has it, else float32"), ")"),
-            {"float32", "bfloat16", "float16", "fp32", "bf16", "fp16"});
-  flags.add("--device", device, "cpu, cuda or cuda:N (default: cuda where there is a GPU)");
-  flags.add("--threads", threads, "CPU threads (default: one for each core)", {1, kMostThreads});
-  flags.add("--kernels", kernels, "The fused kernels, or their plain ATen twins", {"fused", "plain"});
+  for_each([&flags](auto& value, const SettingSpec& spec) {
+    if (spec.has_flag()) add_setting(flags, spec, value);
+  });
 }
 
 Placement RuntimeFlags::apply() const {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -20,41 +19,42 @@ int64_t scaled_kv_heads(const ModelConfig& preset, int64_t heads) {
   return heads / std::gcd(heads, preset.heads / preset.kv_heads);
 }
 
-// Each flag's name, and whether it was given.
-std::vector<std::pair<const char*, bool>> presence(const ShapeFlags& shape) {
-  return {{"--backbone", shape.backbone.has_value()}, {"--layers", shape.layers.has_value()},
-          {"--width", shape.width.has_value()},       {"--heads", shape.heads.has_value()},
-          {"--kv-heads", shape.kv_heads.has_value()}, {"--ffn", shape.ffn.has_value()},
-          {"--vocab", shape.vocab.has_value()},       {"--rope-theta", shape.rope_theta.has_value()},
-          {"--norm-eps", shape.norm_eps.has_value()}, {"--init-std", shape.init_std.has_value()}};
+// Calls visit(name, member, help, range or choices).
+template <typename Shape, typename Visit>
+void for_each_flag(Shape& shape, const Visit& visit) {
+  visit("--backbone", shape.backbone, "The decoder's design (default: the preset's)", backbone_names());
+  visit("--layers", shape.layers, "Layers (default: the preset's)", kSize);
+  visit("--width", shape.width, "Width of the residual stream (default: the preset's)", kSize);
+  visit("--heads", shape.heads, "Attention heads, which share the width (default: the preset's)", kSize);
+  visit("--kv-heads", shape.kv_heads, "Key and value heads (default: the preset's share of the heads; gpt2: all)", kSize);
+  visit("--ffn", shape.ffn, "Inner width of the MLP (default: the preset's multiple of the width; gpt2: 4)", kSize);
+  visit("--vocab", shape.vocab, "Vocabulary size (default: that of the data's tokenizer, or the preset's)", kSize);
+  visit("--rope-theta", shape.rope_theta, "Base of the rotary position embedding (default: the preset's)", Range{.least = 1});
+  visit("--norm-eps", shape.norm_eps, "Epsilon of the norms (default: the preset's)", Range{0, 1});
+  visit("--init-std", shape.init_std, "Deviation of the starting matrices (default: the preset's)", Range{0, 1});
 }
 
 }  // namespace
 
 void ShapeFlags::declare(Flags& flags) {
-  flags.add("--backbone", backbone, "The decoder's design (default: the preset's)", backbone_names());
-  flags.add("--layers", layers, "Layers (default: the preset's)", kSize);
-  flags.add("--width", width, "Width of the residual stream (default: the preset's)", kSize);
-  flags.add("--heads", heads, "Attention heads, which share the width (default: the preset's)", kSize);
-  flags.add("--kv-heads", kv_heads, "Key and value heads (default: the preset's share of the heads; gpt2: all)", kSize);
-  flags.add("--ffn", ffn, "Inner width of the MLP (default: the preset's multiple of the width; gpt2: 4)", kSize);
-  flags.add("--vocab", vocab, "Vocabulary size (default: that of the data's tokenizer, or the preset's)", kSize);
-  flags.add("--rope-theta", rope_theta, "Base of the rotary position embedding (default: the preset's)", {.least = 1});
-  flags.add("--norm-eps", norm_eps, "Epsilon of the norms (default: the preset's)", {0, 1});
-  flags.add("--init-std", init_std, "Deviation of the starting matrices (default: the preset's)", {0, 1});
+  for_each_flag(*this, [&flags](const char* name, auto& value, const char* help, const auto& allowed) {
+    flags.add(name, value, help, allowed);
+  });
 }
 
 std::vector<std::string> ShapeFlags::names() {
   std::vector<std::string> all;
-  for (const auto& entry : presence(ShapeFlags())) all.emplace_back(entry.first);
+  const ShapeFlags none{};
+  for_each_flag(none, [&all](const char* name, const auto&... /*rest*/) { all.emplace_back(name); });
   return all;
 }
 
 std::optional<std::string> ShapeFlags::first_given() const {
-  for (const auto& [name, is_given] : presence(*this)) {
-    if (is_given) return name;
-  }
-  return std::nullopt;
+  std::optional<std::string> first;
+  for_each_flag(*this, [&first](const char* name, const auto& value, const auto&... /*rest*/) {
+    if (value && !first) first = name;
+  });
+  return first;
 }
 
 ModelConfig ShapeFlags::apply(const ModelConfig& preset) const {

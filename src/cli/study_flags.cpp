@@ -1,7 +1,5 @@
 #include "cli/study_flags.h"
 
-#include <algorithm>
-#include <array>
 #include <map>
 
 #include "base/error.h"
@@ -10,23 +8,21 @@
 namespace depthroute::cli {
 namespace {
 
-// These hold for a whole process, or make runs incomparable.
-constexpr std::array<std::string_view, 10> kFixedInStudy = {"data", "out",  "size",   "config",  "json",
-                                                            "from", "seed", "device", "threads", "kernels"};
-
 std::vector<std::string> varying_flags() {
-  TrainFlags train;
-  std::vector<std::string> keys = flag_keys([&train](Flags& flags) { train.declare(flags); });
-  std::erase_if(keys, [](const std::string& key) { return std::ranges::count(kFixedInStudy, key) > 0; });
-  keys.emplace_back("seconds");
-  return keys;
+  std::vector<std::string> names = {"preset", "tokens", "seconds"};
+  for (const SettingSpec& spec : setting_specs()) {
+    if (spec.has_flag() && spec.varies_in_study) names.push_back(spec.name);
+  }
+  for (const std::string& flag : ShapeFlags::names()) names.push_back(flag.substr(2));
+  return names;
 }
 
 TrainFlags with_settings(TrainFlags train, const Settings& settings) {
   std::map<std::string, std::vector<std::string>> words;
   for (const auto& [name, value] : settings) {
     if (name == "steps" || name == "tokens") {
-      train.steps = train.tokens = std::nullopt;
+      train.settings.given.erase("steps");
+      train.tokens.reset();
       words.erase(name == "steps" ? "tokens" : "steps");
     }
     words[name].push_back(value);
@@ -49,7 +45,7 @@ void StudyFlags::declare(Flags& flags) {
 }
 
 Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
-  require(!seconds || (!train.steps && !train.tokens), "give only one of --seconds, --steps and --tokens");
+  require(!seconds || (!train.settings.given.contains("steps") && !train.tokens), "give only one of --seconds, --steps and --tokens");
   Study study{
       .design = Design::parse(variants, sweeps, varying_flags()), .seeds = seeds, .seconds = seconds, .resolve = {}};
   TrainFlags shared = train;
@@ -63,7 +59,7 @@ Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
   study.resolve = [shared, data](const Settings& settings) {
     const TrainFlags changed = with_settings(shared, settings);
     RunPlan plan = changed.unfitted_plan(data, std::nullopt);
-    if (!changed.eval_every) plan.settings.eval_every = validation_period(plan.settings, data);
+    if (!changed.settings.given.contains("eval-every")) plan.settings.eval_every = validation_period(plan.settings, data);
     return plan;
   };
   return study;

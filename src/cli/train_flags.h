@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
+#include <functional>
+#include <set>
 
 #include "cli/flags.h"
 #include "cli/runtime_flags.h"
@@ -14,16 +15,14 @@
 
 namespace depthroute::cli {
 
-// The flags that size a training step, which `train`, `compare` and `bench` share.
-struct StepFlags {
-  std::optional<int64_t> batch;
-  std::optional<int64_t> length;
-  std::optional<int64_t> micro_batch;
-  bool recompute = false;
+// The flags of TrainSettings.
+struct SettingFlags {
+  TrainSettings values;
+  std::set<std::string> given;  // by the settings' names
 
-  void declare(Flags& flags);
-  // `ranks` share each batch.
-  void apply(const Preset& preset, TrainSettings& settings, at::Device device, int64_t ranks = 1) const;
+  void declare(Flags& flags, const std::function<bool(const SettingSpec&)>& is_wanted);
+  // The values, with the derived defaults that size a step. `ranks` share each batch.
+  TrainSettings resolve_step(const Preset& preset, at::Device device, int64_t ranks = 1) const;
 };
 
 // What a stored model takes in place of a preset.
@@ -35,16 +34,8 @@ struct TrainFlags {
   std::string out;
   std::optional<std::string> preset;
   std::optional<std::string> from;
-  std::optional<int64_t> steps;
   std::optional<int64_t> tokens;
-  std::optional<double> learning_rate;
-  std::vector<std::string> rate_scales;
-  std::vector<std::string> frozen;
-  std::optional<int64_t> warmup;
-  std::optional<int64_t> eval_every;
-  std::string schedule = "cosine";
-  TrainSettings settings;  // those whose defaults do not depend on the preset
-  StepFlags step;
+  SettingFlags settings;
   ShapeFlags shape;
   RuntimeFlags runtime;
   bool json = false;

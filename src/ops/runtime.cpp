@@ -1,6 +1,7 @@
 #include "ops/runtime.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -93,6 +94,10 @@ std::string dtype_name(c10::ScalarType dtype) {
 }
 
 c10::ScalarType fastest_dtype(c10::Device device) {
+  // The one way to ask torch for a GPU's compute capability without CUDA's headers: this hook is true from sm_80 on.
+  if (device.is_cuda()) {
+    return at::detail::getCUDAHooks().supportsBFloat16ConvolutionWithCuDNNv8() ? c10::kBFloat16 : c10::kFloat;
+  }
   return !device.is_cpu() || cpu::active_isa() == Isa::avx512_bf16 ? c10::kBFloat16 : c10::kFloat;
 }
 

@@ -25,7 +25,7 @@ void set_instruction_set(std::string_view name);
 void set_threads(int threads);
 int threads();
 
-// bfloat16 where the device multiplies it natively, and float32 elsewhere.
+// bfloat16 where the device multiplies it natively, and float32 elsewhere. A GPU must be the current one.
 c10::ScalarType fastest_dtype(c10::Device device);
 // "float32", "bfloat16" or "float16".
 std::string dtype_name(c10::ScalarType dtype);

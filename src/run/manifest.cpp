@@ -1,14 +1,13 @@
 #include "run/manifest.h"
 
 #include <algorithm>
-#include <array>
 #include <iomanip>
 #include <map>
 
 #include "base/error.h"
 #include "base/random.h"
 #include "base/strings.h"
-#include "checkpoint/model_folder.h"
+#include "checkpoint/config_json.h"
 #include "ops/runtime.h"
 
 namespace depthroute {
@@ -40,50 +39,35 @@ Json describe_tokens(const TokenSequence& tokens) {
       {"path", tokens.name().string()}, {"tokens", tokens.size()}, {"fingerprint", hexadecimal(tokens.fingerprint())}};
 }
 
-// Sorted, since their order changes nothing.
-template <typename Item>
-Json describe_list(const std::vector<Item>& items) {
-  std::vector<std::string> texts(items.size());
-  std::ranges::transform(items, texts.begin(), &Item::text);
-  std::ranges::sort(texts);
-  return texts;
+std::string format_value(const Json& value) {
+  if (value.is_null()) return "none";
+  return value.is_string() ? value.get<std::string>() : to_json_line(value);
 }
 
-// The keys are the flags' names.
-Json describe_settings(const RunPlan& plan) {
-  const TrainSettings& settings = plan.settings;
-  return {{"variant", plan.model.variant.full_name()},
-          {"seed", settings.seed},
-          {"steps", settings.schedule.steps},
-          {"batch", settings.batch},
-          {"length", settings.length},
-          {"lr", settings.schedule.peak},
-          {"pathway_lr", settings.rates.pathway_peak ? Json(*settings.rates.pathway_peak) : Json()},
-          {"lr_scale", describe_list(settings.rates.scales)},
-          {"freeze", describe_list(settings.rates.frozen)},
-          {"warmup", settings.schedule.warmup},
-          {"schedule", decay_name(settings.schedule.decay)},
-          {"final_lr_ratio", settings.schedule.final_ratio},
-          {"beta1", settings.optimizer.beta1},
-          {"beta2", settings.optimizer.beta2},
-          {"adam_eps", settings.optimizer.epsilon},
-          {"weight_decay", settings.optimizer.weight_decay},
-          {"clip", settings.optimizer.clip},
-          {"shuffle", settings.shuffle},
-          {"eval_tokens", settings.eval_tokens},
-          {"dtype", ops::dtype_name(plan.placement.dtype)}};
+// A file from before the setting existed lacks it.
+Json value_in(const Json& description, const SettingSpec& spec) {
+  const auto section = description.find(spec.section());
+  const bool is_present = section != description.end() && section->contains(spec.key());
+  Json value = is_present ? section->at(spec.key()) : spec.when_absent;
+  // cuda:0 and cuda:1 count as one, since the runs of a study go to whichever is free.
+  if (spec.name == "device" && value.is_string()) return split(value.get<std::string>(), ':').front();
+  return value;
 }
 
-Json describe_runtime(const RunPlan& plan) {
-  return {{"device", plan.placement.device.str()},
-          {"ranks", plan.settings.ranks},
-          {"threads", ops::threads()},
-          {"kernels", ops::kernels() == ops::Kernels::fused ? "fused" : "plain"},
-          {"instruction_set", ops::instruction_set()},
-          {"micro_batch", plan.settings.micro_batch},
-          {"recompute", plan.settings.recompute},
-          {"eval_every", plan.settings.eval_every},
-          {"save_every", plan.settings.save_every}};
+// The description as this release would write it, with the settings, options and config keys that have been added
+// since. Keys that only a later release knows stay, and so count as differences.
+Json brought_up_to_date(Json description, const std::string& origin) {
+  const JsonFields fields(description, origin);
+  const JsonFields settings = fields.object("settings");
+  if (settings.has("variant")) {
+    description["settings"]["variant"] = Variant::parse(settings.get<std::string>("variant")).full_name();
+  }
+  for (const SettingSpec& spec : setting_specs()) {
+    if (spec.on_resume != OnResume::free) description["settings"][spec.key()] = value_in(description, spec);
+  }
+  const ModelConfig backbone = config_from_json(fields.raw("backbone"), origin + ": backbone");
+  description["backbone"].update(config_to_json(backbone));
+  return description;
 }
 
 // "/settings/weight_decay" gives "--weight-decay", and "/data/train/tokens" gives "data.train.tokens".
@@ -95,8 +79,8 @@ std::string label_of(const std::string& pointer) {
   return label;
 }
 
-// Files may move, and the runtime may change.
-std::map<std::string, Json> binding_values(Json description) {
+// By their labels. Files may move, and the runtime may change.
+std::map<std::string, Json> fixed_values(Json description) {
   // A flag's list differs as a whole.
   for (Json& value : description["settings"]) {
     if (value.is_array() && !value.empty()) value = to_json_line(value);
@@ -110,15 +94,10 @@ std::map<std::string, Json> binding_values(Json description) {
   return values;
 }
 
-std::string format_value(const Json& value) {
-  if (value.is_null()) return "none";
-  return value.is_string() ? value.get<std::string>() : to_json_line(value);
-}
-
 // "--lr was 0.1, now 0.2; …", with the given words before the two values.
 std::string list_differences(const Json& one, const Json& other, const char* before_one, const char* before_other) {
-  std::map<std::string, Json> ones = binding_values(one);
-  std::map<std::string, Json> others = binding_values(other);
+  std::map<std::string, Json> ones = fixed_values(one);
+  std::map<std::string, Json> others = fixed_values(other);
   for (const auto& entry : others) ones.try_emplace(entry.first);
   std::vector<std::string> differences;
   for (const auto& [label, value] : ones) {
@@ -128,39 +107,25 @@ std::string list_differences(const Json& one, const Json& other, const char* bef
   return join(differences, "; ");
 }
 
-// The runtime's keys that change a step's speed or memory, and how the user sets each.
-struct RuntimeSetting {
-  const char* key;
-  const char* label;
-  const char* if_absent = "none";
-};
-
-constexpr std::array<RuntimeSetting, 7> kTimedSettings{{
-    {"device", "--device"},
-    {"ranks", "the number of ranks", "1"},
-    {"threads", "--threads"},
-    {"kernels", "--kernels"},
-    {"instruction_set", "the instruction set"},
-    {"micro_batch", "--micro-batch"},
-    {"recompute", "--recompute"},
-}};
-
-std::string runtime_value(const Json& description, const RuntimeSetting& setting) {
-  const bool is_present = description.contains("runtime") && description.at("runtime").contains(setting.key);
-  const std::string value = is_present ? format_value(description.at("runtime").at(setting.key)) : setting.if_absent;
-  // cuda:0 and cuda:1 count as one, since the runs of a study go to whichever is free.
-  return value.substr(0, value.find(':'));
-}
+bool is_timed_runtime(const SettingSpec& spec) { return spec.on_resume == OnResume::free && spec.changes_step_time; }
 
 }  // namespace
 
+std::vector<StoredSetting> stored_settings(const RunPlan& plan) {
+  return stored_settings(plan.settings, {.dtype = ops::dtype_name(plan.placement.dtype),
+                                         .device = plan.placement.device.str(),
+                                         .threads = ops::threads(),
+                                         .kernels = ops::kernels() == ops::Kernels::fused ? "fused" : "plain",
+                                         .instruction_set = ops::instruction_set()});
+}
+
 Json describe_run(const RunPlan& plan, const Dataset& data) {
+  Json description = {{"settings", {{"variant", plan.model.variant.full_name()}}}};
+  for (const auto& [spec, value] : stored_settings(plan)) description[spec.section()][spec.key()] = value;
   ModelConfig backbone = plan.model;
   backbone.variant = {};
-  Json description = {{"settings", describe_settings(plan)},
-                      {"runtime", describe_runtime(plan)},
-                      {"backbone", config_to_json(backbone)},
-                      {"data", {{"train", describe_tokens(data.train)}}}};
+  description["backbone"] = config_to_json(backbone);
+  description["data"]["train"] = describe_tokens(data.train);
   if (data.held_out) description["data"]["held_out"] = describe_tokens(*data.held_out);
   if (plan.from) {
     description["from"] = {{"path", plan.from->string()},
@@ -174,17 +139,28 @@ bool describes_tokens(const JsonFields& entry, const TokenSequence& tokens) {
 }
 
 void require_same_work(const Json& stored, const Json& wanted, const Path& folder) {
-  const std::string differences = list_differences(stored, wanted, " was ", ", now ");
+  const std::string origin = concat("the manifest of ", folder);
+  const std::string differences =
+      list_differences(brought_up_to_date(stored, origin), brought_up_to_date(wanted, origin), " was ", ", now ");
   require(differences.empty(), "--out ", folder, " was begun with other settings or data: ", differences,
           ". Restore them, or name a new folder");
+}
+
+void require_same_or_longer_run(Json stored, const Json& wanted, const Path& folder) {
+  for (const SettingSpec& spec : setting_specs()) {
+    const Json before = value_in(stored, spec);
+    const Json now = value_in(wanted, spec);
+    if (spec.on_resume == OnResume::may_grow && before.is_number() && before < now) stored["settings"][spec.key()] = now;
+  }
+  require_same_work(stored, wanted, folder);
 }
 
 void require_ranks_agree(const std::vector<Json>& descriptions, Ranks& ranks) {
   Json own = descriptions;
   for (Json& description : own) {
-    const Json runtime = description.at("runtime");
-    for (const char* key : {"eval_every", "save_every"}) description["settings"][key] = runtime.at(key);
-    description["settings"]["device"] = runtime_value(description, {"device", ""});
+    for (const SettingSpec& spec : setting_specs()) {
+      if (!spec.may_differ_by_rank) description["settings"][spec.key()] = value_in(description, spec);
+    }
     description["runs"] = descriptions.size();
   }
   const Json first = ranks.share(own);
@@ -199,10 +175,11 @@ void require_ranks_agree(const std::vector<Json>& descriptions, Ranks& ranks) {
 
 std::string runtime_changes(const Json& stored, const Json& wanted) {
   std::vector<std::string> changes;
-  for (const RuntimeSetting& setting : kTimedSettings) {
-    const std::string before = runtime_value(stored, setting);
-    const std::string now = runtime_value(wanted, setting);
-    if (before != now) changes.push_back(concat(setting.label, " was ", before, ", now ", now));
+  for (const SettingSpec& spec : setting_specs()) {
+    const std::string before = format_value(value_in(stored, spec));
+    const std::string now = format_value(value_in(wanted, spec));
+    if (!is_timed_runtime(spec) || before == now) continue;
+    changes.push_back(concat(spec.has_flag() ? spec.flag() : spec.label, " was ", before, ", now ", now));
   }
   return join(changes, "; ");
 }
@@ -210,9 +187,11 @@ std::string runtime_changes(const Json& stored, const Json& wanted) {
 void mark_runtime_mixed(Json& description) { description["runtime"]["mixed"] = true; }
 
 std::optional<std::string> runtime_signature(const Json& description) {
-  if (runtime_value(description, {"mixed", ""}) == "true") return std::nullopt;
+  if (value_in(description, {.name = "mixed", .on_resume = OnResume::free}) == true) return std::nullopt;
   std::string signature;
-  for (const RuntimeSetting& setting : kTimedSettings) signature += runtime_value(description, setting) + " ";
+  for (const SettingSpec& spec : setting_specs()) {
+    if (is_timed_runtime(spec)) signature += format_value(value_in(description, spec)) + " ";
+  }
   return signature;
 }
 

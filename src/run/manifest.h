@@ -12,6 +12,9 @@
 
 namespace depthroute {
 
+// The plan's settings, and those of the runtime that this process has.
+std::vector<StoredSetting> stored_settings(const RunPlan& plan);
+
 // What run.json holds: the whole plan, with fingerprints of the data and of the starting model.
 Json describe_run(const RunPlan& plan, const Dataset& data);
 
@@ -19,10 +22,13 @@ Json describe_run(const RunPlan& plan, const Dataset& data);
 bool describes_tokens(const JsonFields& entry, const TokenSequence& tokens);
 
 // Fails, listing the differences, unless two descriptions agree in all that changes the result by more than rounding.
+// They are compared by meaning: what a stored one lacks is read as the behaviour from before it was added.
 void require_same_work(const Json& stored, const Json& wanted, const Path& folder);
+// The same, but the settings that may grow may have grown.
+void require_same_or_longer_run(Json stored, const Json& wanted, const Path& folder);
 
-// The same between the ranks, which must also validate and save at the same steps, on the same kind of device. Each
-// gives the descriptions of all the job's runs.
+// The same between the ranks, in every setting that may not differ by rank. Each gives the descriptions of all the
+// job's runs.
 void require_ranks_agree(const std::vector<Json>& descriptions, Ranks& ranks);
 
 // The settings that change speed and memory, such as "--threads was 1, now 2". Empty if two descriptions agree in them.

@@ -26,15 +26,13 @@ bool has_outlived_its_start(const JsonFields& stored, const RunPlan& plan, const
 }
 
 // Fails unless the plan is the stored run, or that run with more steps. Gives what run.json is to hold.
-Json continue_stored_run(RunPlan& plan, const Dataset& data, Json stored, const Path& folder) {
-  Schedule& schedule = plan.settings.schedule;
+Json continue_stored_run(RunPlan& plan, const Dataset& data, const Json& stored, const Path& folder) {
   const JsonFields fields(stored, (folder / "run.json").string());
   const JsonFields settings = fields.object("settings");
-  if (plan.warmup_is_default) schedule.warmup = settings.get<int64_t>("warmup");
+  if (plan.warmup_is_default) plan.settings.schedule.warmup = settings.get<int64_t>("warmup");
   Json description = describe_run(plan, data);
   if (has_outlived_its_start(fields, plan, folder)) description["from"] = stored.at("from");
-  stored["settings"]["steps"] = std::max(settings.get<int64_t>("steps"), schedule.steps);
-  require_same_work(stored, description, folder);
+  require_same_or_longer_run(stored, description, folder);
   return description;
 }
 
@@ -79,7 +77,7 @@ Standing find_standing(RunPlan& plan, const Dataset& data, const WorkFolder& wor
   const std::optional<Json>& stored = work.stored_manifest();
   if (!stored) return {std::nullopt, describe_run(plan, data)};
   const Json description = continue_stored_run(plan, data, *stored, folder);
-  const auto stored_steps = stored->at("settings").at("steps").get<int64_t>();
+  const auto stored_steps = JsonFields(*stored, (folder / "run.json").string()).object("settings").get<int64_t>("steps");
   const Schedule& schedule = plan.settings.schedule;
   check_for_deletions(folder, stored_steps, schedule.steps);
   Standing standing = {latest_intact_checkpoint(folder, schedule.steps), description};

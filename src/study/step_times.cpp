@@ -4,10 +4,8 @@
 
 #include "base/error.h"
 #include "base/progress.h"
-#include "base/random.h"
-#include "checkpoint/model_folder.h"
 #include "infer/random_tokens.h"
-#include "ops/runtime.h"
+#include "study/timing_key.h"
 #include "base/median.h"
 #include "train/trainer.h"
 
@@ -41,14 +39,6 @@ double time_turn(RunPlan plan) {
   return median(seconds);
 }
 
-std::string timing_key(const StepTimes::Entry& entry) {
-  const RunPlan& plan = entry.plan;
-  const std::string work = concat(to_json_line(config_to_json(plan.model)), " ", plan.settings.batch, " ",
-                                  plan.settings.length, " ", plan.settings.rates.count_trainable(plan.model), " ",
-                                  ops::dtype_name(plan.placement.dtype), " ", entry.tag);
-  return concat(plan.model.variant.short_name(), " ", std::hex, hash_bytes(work));
-}
-
 }  // namespace
 
 std::vector<double> time_steps(const std::vector<RunPlan>& plans, int rounds) {
@@ -68,10 +58,11 @@ std::vector<double> time_steps(const std::vector<RunPlan>& plans, int rounds) {
 
 std::vector<double> StepTimes::seconds_of(const std::vector<Entry>& entries) {
   const JsonFields known(stored_, "the study's step_seconds");
+  const auto key_of = [this](const Entry& entry) { return timing_key(entry.plan, entry.overrides, stored_); };
   std::vector<std::string> keys;
   std::vector<RunPlan> plans;
   for (const Entry& entry : entries) {
-    const std::string key = timing_key(entry);
+    const std::string key = key_of(entry);
     if (!keys.empty() && (known.has(key) || std::ranges::count(keys, key) > 0)) continue;
     keys.push_back(key);
     plans.push_back(entry.plan);
@@ -85,7 +76,7 @@ std::vector<double> StepTimes::seconds_of(const std::vector<Entry>& entries) {
   }
   std::vector<double> seconds(entries.size());
   std::ranges::transform(entries, seconds.begin(),
-                         [&](const Entry& one) { return known.get<double>(timing_key(one)); });
+                         [&](const Entry& one) { return known.get<double>(key_of(one)); });
   return seconds;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "run/plan.h"
+#include "study/sweep.h"
 
 namespace depthroute {
 
@@ -19,11 +20,9 @@ class StepTimes {
  public:
   explicit StepTimes(Json stored = Json::object()) : stored_(std::move(stored)) {}
 
-  // Plans that differ only in what costs no time, such as the rate, share a time. `tag` tells apart plans that differ
-  // in nothing but their runtime.
   struct Entry {
     RunPlan plan;
-    std::string tag;
+    Settings overrides;  // what its row and its point set
   };
   // The baseline comes first. A newcomer is timed beside it, since the machine may have another speed by now.
   std::vector<double> seconds_of(const std::vector<Entry>& entries);

@@ -84,11 +84,8 @@ void retrofit_variants(std::vector<PlannedPoint>& points) {
 void fill_times(PlannedPoint& point, const Study& study, StepTimes& times) {
   if (std::ranges::none_of(point.arms, [](const Arm& arm) { return arm.seconds.has_value(); })) return;
   std::vector<StepTimes::Entry> entries;
-  for (const Arm& arm : point.arms) {
-    Settings runtime = arm.settings;
-    std::erase_if(runtime, [](const Setting& one) { return one.name != "micro-batch" && one.name != "recompute"; });
-    entries.push_back({fit_to_length(arm.plan), format_settings(runtime)});
-  }
+  entries.reserve(point.arms.size());
+  for (const Arm& arm : point.arms) entries.push_back({fit_to_length(arm.plan), arm.settings});
   const std::vector<double> seconds = times.seconds_of(entries);
   for (size_t index = 0; index < seconds.size(); ++index) fill_time(point.arms[index], study, seconds[index]);
 }

@@ -4,22 +4,11 @@
 #include <cmath>
 #include <numbers>
 
-#include "base/error.h"
-#include "base/strings.h"
-
 namespace depthroute {
 
-const std::vector<std::string>& decay_names() {
+const std::vector<std::string>& names_of(Decay /*any*/) {
   static const std::vector<std::string> names = {"cosine", "linear", "constant"};
   return names;
-}
-
-const std::string& decay_name(Decay decay) { return decay_names().at(static_cast<size_t>(decay)); }
-
-Decay parse_decay(std::string_view name) {
-  const auto found = std::ranges::find(decay_names(), name);
-  if (found == decay_names().end()) fail("unknown schedule '", name, "'; ", suggest(name, decay_names()));
-  return static_cast<Decay>(found - decay_names().begin());
 }
 
 double Schedule::rate_at(int64_t step) const {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace depthroute {
@@ -10,9 +9,7 @@ namespace depthroute {
 enum class Decay : std::uint8_t { cosine, linear, constant };
 
 // In the order of the enumeration.
-const std::vector<std::string>& decay_names();
-const std::string& decay_name(Decay decay);
-Decay parse_decay(std::string_view name);
+const std::vector<std::string>& names_of(Decay /*any*/);
 
 // The learning rate rises linearly to `peak` over `warmup` steps, then decays to `final_ratio` of it at the last step.
 struct Schedule {

@@ -1,19 +1,32 @@
 #pragma once
 
+// Every setting of a run is declared here, once: a member, and an entry in its struct's for_each. The flags, run.json
+// and study.json, the checks on resuming and between ranks, what a study may vary and which of its rows share a step
+// time are all visitors of those lists.
+
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/arithmetic.h"
+#include "infer/limits.h"
 #include "train/schedule.h"
+#include "train/setting_spec.h"
 #include "train/tensor_rates.h"
 
 namespace depthroute {
+
+inline constexpr double kMostSteps = 1e8;
+inline constexpr double kMostRows = 65'536;
+inline constexpr double kLargestBeta = 0.999999;
 
 struct OptimizerSettings {
   double beta1 = 0.9;
   double beta2 = 0.95;
   double epsilon = 1e-8;
   double weight_decay = 0.1;
-  double clip = 1;  // the largest gradient norm; 0 for no limit
+  double clip = 1;
 };
 
 // How to train, whatever the model and the data.
@@ -21,20 +34,173 @@ struct TrainSettings {
   Schedule schedule;
   OptimizerSettings optimizer;
   TensorRates rates;
-  int64_t batch = 0;        // rows in one optimizer step
-  int64_t ranks = 1;        // that divide those rows among them
-  int64_t length = 0;       // tokens predicted in each row
-  int64_t micro_batch = 0;  // rows in one forward and backward pass
+  int64_t batch = 0;
+  int64_t ranks = 1;  // that divide a batch among them
+  int64_t length = 0;
+  int64_t micro_batch = 0;
   bool recompute = false;
   int64_t seed = 0;
   bool shuffle = true;
-  int64_t eval_every = 500;       // 0 for no validation
-  int64_t eval_tokens = 262'144;  // 0 for the whole held-out split
-  int64_t save_every = 500;       // 0 to save only at the end
+  int64_t eval_every = 500;
+  int64_t eval_tokens = 262'144;
+  int64_t save_every = 500;
 
   int64_t tokens_per_step() const { return batch * length; }
   // The most that any rank has.
   int64_t rows_per_rank() const { return divide_up(batch, ranks); }
+
+  // Calls visit(member, spec) in the order of the help.
+  template <typename Visit>
+  void for_each(const Visit& visit) {
+    visit(schedule.steps, {.name = "steps",
+                           .help = "Optimizer steps",
+                           .derived_default = "the preset's",
+                           .range = {1, kMostSteps},
+                           .on_resume = OnResume::may_grow});
+    visit(batch, {.name = "batch",
+                  .help = "Rows in one optimizer step, over all ranks",
+                  .derived_default = "the preset's",
+                  .range = {1, kMostRows},
+                  .changes_step_time = true,
+                  .in_bench = true});
+    visit(ranks, {.name = "ranks",
+                  .when_absent = 1,
+                  .on_resume = OnResume::free,
+                  .changes_step_time = true,
+                  .label = "the number of ranks"});
+    visit(length, {.name = "length",
+                   .help = "Tokens in a row",
+                   .derived_default = "the preset's",
+                   .range = {1, kLongestRow},
+                   .changes_step_time = true,
+                   .in_bench = true});
+    visit(micro_batch, {.name = "micro-batch",
+                        .help = "Rows in one pass; gradients accumulate",
+                        .derived_default = "as fit in 2 GB or a fifth of a GPU",
+                        .range = {1, kMostRows},
+                        .on_resume = OnResume::free,
+                        .changes_step_time = true,
+                        .may_differ_by_rank = true,
+                        .in_bench = true});
+    visit(recompute, {.name = "recompute",
+                      .help = "Recompute activations in the backward pass, to save memory",
+                      .when_absent = false,
+                      .on_resume = OnResume::free,
+                      .changes_step_time = true,
+                      .may_differ_by_rank = true,
+                      .in_bench = true});
+    visit(schedule.peak, {.name = "lr",
+                          .help = "Peak learning rate",
+                          .derived_default = "the preset's; 5e-5 with --from",
+                          .range = {.least = 0}});
+    visit(rates.pathway_peak, {.name = "pathway-lr",
+                               .help = "Peak rate of the tensors that the variant adds",
+                               .derived_default = "--lr",
+                               .range = {.least = 0}});
+    visit(rates.scales, {.name = "lr-scale",
+                         .help = "PATTERN=FACTOR: multiply the rate of some tensors, as in layers.0=2",
+                         .when_absent = Json::array()});
+    visit(rates.frozen, {.name = "freeze",
+                         .help = "Tensors not to train, such as backbone, embed_tokens or layers.0-3.mlp",
+                         .when_absent = Json::array(),
+                         .changes_step_time = true});
+    visit(schedule.warmup, {.name = "warmup",
+                            .help = "Steps of warm-up",
+                            .derived_default = "the preset's, less in a shorter run",
+                            .range = {0, kMostSteps}});
+    visit(schedule.decay,
+          {.name = "schedule", .help = "How the rate decays after the warm-up", .when_absent = "cosine"});
+    visit(schedule.final_ratio, {.name = "final-lr-ratio",
+                                 .help = "The last step's share of the peak rate",
+                                 .range = {0, 1},
+                                 .when_absent = 0.1});
+    visit(optimizer.weight_decay,
+          {.name = "weight-decay", .help = "On the backbone's matrices", .range = {.least = 0}, .when_absent = 0.1});
+    visit(optimizer.clip,
+          {.name = "clip", .help = "Largest gradient norm; 0 for no limit", .range = {.least = 0}, .when_absent = 1.0});
+    visit(optimizer.beta1, {.name = "beta1",
+                            .help = "AdamW's decay of the first moment",
+                            .range = {0, kLargestBeta},
+                            .when_absent = 0.9});
+    visit(optimizer.beta2, {.name = "beta2",
+                            .help = "AdamW's decay of the second moment",
+                            .range = {0, kLargestBeta},
+                            .when_absent = 0.95});
+    visit(optimizer.epsilon, {.name = "adam-eps", .help = "AdamW's epsilon", .range = {1e-30, 1}, .when_absent = 1e-8});
+    visit(seed, {.name = "seed",
+                 .help = "Decides the starting weights and the order of the rows",
+                 .range = {0, 1e15},
+                 .when_absent = 0,
+                 .varies_in_study = false});
+    visit(shuffle, {.name = "shuffle", .help = "a new order of the rows in each epoch", .when_absent = true});
+    visit(eval_every, {.name = "eval-every",
+                       .help = "Validate after so many steps and at the end; 0 for never",
+                       .derived_default = "500; less in a short comparison",
+                       .range = {.least = 0},
+                       .on_resume = OnResume::free});
+    visit(eval_tokens, {.name = "eval-tokens",
+                        .help = "Held-out tokens to validate on; 0 for all",
+                        .range = {.least = 0},
+                        .when_absent = 262'144});
+    visit(save_every, {.name = "save-every",
+                       .help = "Save after so many steps; 0 for only at the end",
+                       .range = {.least = 0},
+                       .on_resume = OnResume::free});
+  }
 };
+
+// Where and in what type the ops run, for any command. An empty one is left to the machine.
+struct RuntimeSettings {
+  std::optional<std::string> dtype = {};
+  std::optional<std::string> device = {};
+  std::optional<int64_t> threads = {};
+  std::string kernels = "fused";
+  std::string instruction_set = {};
+
+  template <typename Visit>
+  void for_each(const Visit& visit) {
+    visit(dtype, {.name = "dtype",
+                  .help = "Type of the matrix products",
+                  .derived_default = "bfloat16 where the device has it, else float32",
+                  .choices = {"float32", "bfloat16", "float16", "fp32", "bf16", "fp16"},
+                  .changes_step_time = true});
+    visit(device, {.name = "device",
+                   .help = "cpu, cuda or cuda:N",
+                   .derived_default = "cuda where there is a GPU",
+                   .on_resume = OnResume::free,
+                   .varies_in_study = false,
+                   .changes_step_time = true});
+    visit(threads, {.name = "threads",
+                    .help = "CPU threads",
+                    .derived_default = "one for each core",
+                    .range = {1, 1024},
+                    .on_resume = OnResume::free,
+                    .varies_in_study = false,
+                    .changes_step_time = true,
+                    .may_differ_by_rank = true});
+    visit(kernels, {.name = "kernels",
+                    .help = "The fused kernels, or their plain ATen twins",
+                    .choices = {"fused", "plain"},
+                    .when_absent = "fused",
+                    .on_resume = OnResume::free,
+                    .varies_in_study = false,
+                    .changes_step_time = true,
+                    .may_differ_by_rank = true});
+    visit(instruction_set, {.name = "instruction-set",
+                            .on_resume = OnResume::free,
+                            .changes_step_time = true,
+                            .may_differ_by_rank = true,
+                            .label = "the instruction set"});
+  }
+};
+
+// A setting with its value, as a file stores it.
+struct StoredSetting {
+  SettingSpec spec;
+  Json value;
+};
+
+std::vector<StoredSetting> stored_settings(TrainSettings train, RuntimeSettings runtime);
+const std::vector<SettingSpec>& setting_specs();
 
 }  // namespace depthroute

@@ -27,13 +27,6 @@ TEST(Schedule, DecaysToTheFinalRatioAtTheLastStep) {
 
 TEST(Schedule, ALoneStepTakesThePeak) { EXPECT_EQ((Schedule{.steps = 1, .peak = 3}.rate_at(1)), 3); }
 
-TEST(Schedule, NamesRoundTrip) {
-  for (const Decay decay : {Decay::cosine, Decay::linear, Decay::constant}) {
-    EXPECT_EQ(parse_decay(decay_name(decay)), decay);
-  }
-  EXPECT_THAT([] { parse_decay("cosin"); }, testing::fails_with("'cosine'"));
-}
-
 TEST(Median, OfOddAndEvenCounts) {
   EXPECT_EQ(median({9, 1, 2}), 2);
   EXPECT_EQ(median({9, 1, 2, 4}), 3);
