@@ -5,6 +5,7 @@ import sys
 
 from . import _launcher, _library
 
+# src/cli/program.cpp makes the same test, and hands these commands over.
 COMMANDS_FOR_RANKS = ("train", "compare")
 
 

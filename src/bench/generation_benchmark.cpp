@@ -5,13 +5,13 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/progress.h"
-#include "base/strings.h"
 #include "checkpoint/model_folder.h"
 #include "infer/decoding.h"
 #include "infer/footprint.h"
 #include "infer/random_tokens.h"
 #include "ops/peaks.h"
 #include "ops/runtime.h"
+#include "train/memory.h"
 
 namespace depthroute {
 namespace {
@@ -25,19 +25,12 @@ ModelConfig config_for(const GenerationBenchmark& benchmark, const Variant& vari
 }
 
 void require_room(const GenerationBenchmark& benchmark) {
-  const auto tokens = static_cast<double>(benchmark.batch * (benchmark.prompt_tokens + benchmark.new_tokens));
-  double weights = 0;
-  double cache = 0;
-  for (const Contender& contender : benchmark.contenders) {
-    const Footprint size = footprint(config_for(benchmark, contender.variant), benchmark.placement.dtype);
-    weights = std::max(weights, static_cast<double>(size.weight_bytes));
-    cache += tokens * static_cast<double>(size.kv_bytes_per_token);
-  }
-  require(!benchmark.placement.device.is_cpu() || weights + cache <= static_cast<double>(usable_memory_bytes()),
-          "the weights and the variants' caches need ",
-          format_bytes(static_cast<int64_t>(std::min(weights + cache, 1e18))), ", and this machine has ",
-          format_bytes(usable_memory_bytes()),
-          "; choose a smaller model, fewer --variants, or lower --batch or --prompt-tokens");
+  std::vector<ModelConfig> configs;
+  configs.reserve(benchmark.variants.size());
+  for (const NamedVariant& named : benchmark.variants) configs.push_back(config_for(benchmark, named.variant));
+  require_fits_in_memory(configs, benchmark.placement,
+                         {.cached_tokens = benchmark.batch * (benchmark.prompt_tokens + benchmark.new_tokens),
+                          .advice = "choose a smaller model, fewer --variants, or lower --batch or --prompt-tokens"});
 }
 
 Model source_model(const GenerationBenchmark& benchmark) {
@@ -96,7 +89,7 @@ StepProfile time_part(int64_t steps, bool profile, const Work& work) {
   return per_step(std::move(kernels), seconds, flops, steps);
 }
 
-struct Entrant {
+struct TimedModel {
   Model model;
   GenerationRules rules;
   int64_t resident_cache_bytes = 0;
@@ -105,26 +98,26 @@ struct Entrant {
 };
 
 // They take turns every few steps, so that a drift in the machine's speed touches all alike.
-void run_round(const GenerationBenchmark& benchmark, std::vector<Entrant>& entrants, std::span<const Prompt> prompts) {
+void run_round(const GenerationBenchmark& benchmark, std::vector<TimedModel>& models, std::span<const Prompt> prompts) {
   constexpr int64_t kStepsInTurn = 8;
-  std::vector<std::optional<Decoding>> decodings(entrants.size());
-  for (size_t index = 0; index < entrants.size(); ++index) {
-    Entrant& entrant = entrants[index];
-    const auto prefill = [&] { decodings[index].emplace(entrant.model, entrant.rules, prompts); };
-    entrant.prefills.push_back(time_part(1, benchmark.profile, prefill));
-    entrant.decodes.emplace_back();
+  std::vector<std::optional<Decoding>> decodings(models.size());
+  for (size_t index = 0; index < models.size(); ++index) {
+    TimedModel& timed = models[index];
+    const auto prefill = [&] { decodings[index].emplace(timed.model, timed.rules, prompts); };
+    timed.prefills.push_back(time_part(1, benchmark.profile, prefill));
+    timed.decodes.emplace_back();
   }
   for (int64_t left = benchmark.new_tokens; left > 0; left -= kStepsInTurn) {
-    for (size_t index = 0; index < entrants.size(); ++index) {
+    for (size_t index = 0; index < models.size(); ++index) {
       const auto turn = [&] {
         for (int64_t step = 0; step < std::min(left, kStepsInTurn); ++step) decodings[index]->step();
       };
-      accumulate(entrants[index].decodes.back(), time_part(benchmark.new_tokens, benchmark.profile, turn));
+      accumulate(models[index].decodes.back(), time_part(benchmark.new_tokens, benchmark.profile, turn));
     }
   }
 }
 
-std::vector<Entrant> race(const GenerationBenchmark& benchmark) {
+std::vector<TimedModel> time_generation(const GenerationBenchmark& benchmark) {
   const at::Tensor ids = random_tokens(benchmark.batch, benchmark.prompt_tokens, benchmark.model.vocab, /*seed=*/0);
   const std::vector<Token> tokens(ids.data_ptr<int64_t>(), ids.data_ptr<int64_t>() + ids.numel());
   std::vector<Prompt> prompts;
@@ -133,20 +126,20 @@ std::vector<Entrant> race(const GenerationBenchmark& benchmark) {
     prompts.push_back({std::span(tokens).subspan(row * benchmark.prompt_tokens, benchmark.prompt_tokens), row});
   }
 
-  Progress progress("timing", benchmark.rounds + std::ssize(benchmark.contenders));
+  Progress progress("timing", benchmark.rounds + std::ssize(benchmark.variants));
   int64_t turns = 0;
   const Model source = source_model(benchmark);
-  std::vector<Entrant> entrants;
-  for (const Contender& contender : benchmark.contenders) {
-    const Model model = as_variant(source, config_for(benchmark, contender.variant));
-    entrants.push_back({model, greedy_rules(model, benchmark.new_tokens), measure_cache(model, prompts)});
-    progress.update(++turns, contender.name);
+  std::vector<TimedModel> models;
+  for (const NamedVariant& named : benchmark.variants) {
+    const Model model = as_variant(source, config_for(benchmark, named.variant));
+    models.push_back({model, greedy_rules(model, benchmark.new_tokens), measure_cache(model, prompts)});
+    progress.update(++turns, named.name);
   }
   for (int64_t round = 0; round < benchmark.rounds; ++round) {
-    run_round(benchmark, entrants, prompts);
+    run_round(benchmark, models, prompts);
     progress.update(++turns);
   }
-  return entrants;
+  return models;
 }
 
 // A table that is only looked up gives a step a row or two, and not its whole size.
@@ -160,30 +153,30 @@ int64_t multiplied_weight_bytes(const Model& model) {
   return bytes;
 }
 
-GenerationMeasurement summarize(const GenerationBenchmark& benchmark, const std::string& name, const Entrant& entrant,
-                                const Entrant& baseline) {
-  const Footprint size = footprint(entrant.model.config(), benchmark.placement.dtype);
+GenerationMeasurement summarize(const GenerationBenchmark& benchmark, const std::string& name, const TimedModel& timed,
+                                const TimedModel& baseline) {
+  const Footprint size = footprint(timed.model.config(), benchmark.placement.dtype);
   const int64_t bytes_per_position = benchmark.batch * size.kv_bytes_per_token;
   const int64_t average_cache = bytes_per_position * (2 * benchmark.prompt_tokens + benchmark.new_tokens + 1) / 2;
   GenerationMeasurement measured = {
       .name = name,
       .parameters = size.parameters,
-      .prefill = {speed_of(entrant.prefills, baseline.prefills, benchmark.batch * benchmark.prompt_tokens),
-                  median_round(entrant.prefills)},
-      .decode = {speed_of(entrant.decodes, baseline.decodes, benchmark.batch), median_round(entrant.decodes)},
-      .bytes_per_step = multiplied_weight_bytes(entrant.model) + average_cache,
+      .prefill = {speed_of(timed.prefills, baseline.prefills, benchmark.batch * benchmark.prompt_tokens),
+                  median_round(timed.prefills)},
+      .decode = {speed_of(timed.decodes, baseline.decodes, benchmark.batch), median_round(timed.decodes)},
+      .bytes_per_step = multiplied_weight_bytes(timed.model) + average_cache,
       .cache_bytes = bytes_per_position * benchmark.prompt_tokens,
-      .resident_cache_bytes = entrant.resident_cache_bytes};
+      .resident_cache_bytes = timed.resident_cache_bytes};
   measured.decode.profile.whole.bytes = static_cast<double>(measured.bytes_per_step);
   return measured;
 }
 
 std::vector<GenerationMeasurement> measure(const GenerationBenchmark& benchmark) {
-  const std::vector<Entrant> entrants = race(benchmark);
+  const std::vector<TimedModel> models = time_generation(benchmark);
   std::vector<GenerationMeasurement> measurements;
-  measurements.reserve(entrants.size());
-  for (size_t index = 0; index < entrants.size(); ++index) {
-    measurements.push_back(summarize(benchmark, benchmark.contenders[index].name, entrants[index], entrants.front()));
+  measurements.reserve(models.size());
+  for (size_t index = 0; index < models.size(); ++index) {
+    measurements.push_back(summarize(benchmark, benchmark.variants[index].name, models[index], models.front()));
   }
   return measurements;
 }

@@ -6,9 +6,8 @@
 #include <vector>
 
 #include "base/json.h"
-#include "model/config.h"
-#include "bench/contenders.h"
 #include "bench/rounds.h"
+#include "model/config.h"
 
 namespace depthroute {
 
@@ -17,7 +16,7 @@ struct GenerationBenchmark {
   ModelConfig model;
   std::optional<Path> folder = {};  // holds the weights of `model`; without one they are random
   Placement placement = {};
-  std::vector<Contender> contenders = {};
+  std::vector<NamedVariant> variants = {};
   int64_t batch = 1;
   int64_t prompt_tokens = 512;
   int64_t new_tokens = 128;  // decode steps, after the token that the prefill chooses
@@ -43,7 +42,7 @@ struct GenerationMeasurement {
 };
 
 struct GenerationResults {
-  std::vector<GenerationMeasurement> measurements;  // one for each contender, the baseline first
+  std::vector<GenerationMeasurement> measurements;  // one for each variant, the baseline first
   // On a CPU: reading as many bytes as the baseline's step, and, with a profile, multiplying.
   std::optional<ops::MachinePeaks> peaks;
 };

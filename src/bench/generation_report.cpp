@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "ops/runtime.h"
 #include "bench/generation_benchmark.h"
+#include "ops/runtime.h"
 
 namespace depthroute {
 namespace {
@@ -56,7 +56,7 @@ std::string format_caches(const GenerationResults& results) {
 }  // namespace
 
 Json to_json(const GenerationBenchmark& benchmark, const GenerationResults& results) {
-  Json json = describe_run(benchmark.placement);
+  Json json = describe_runtime(benchmark.placement);
   json.update({{"batch", benchmark.batch},
                {"prompt_tokens", benchmark.prompt_tokens},
                {"new_tokens", benchmark.new_tokens},

@@ -5,10 +5,10 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/median.h"
 #include "base/strings.h"
 #include "ops/cuda/choice.h"
 #include "ops/runtime.h"
-#include "base/median.h"
 
 namespace depthroute {
 namespace {
@@ -42,7 +42,7 @@ Json to_json(const Speed& speed) {
 
 std::string kernels_name() { return ops::kernels() == ops::Kernels::fused ? "fused" : "plain"; }
 
-Json describe_run(const Placement& placement) {
+Json describe_runtime(const Placement& placement) {
   return {{"processor", placement.device.is_cpu() ? processor_name() : ops::cuda::device_name(placement.device)},
           {"device", placement.device.str()},
           {"threads", ops::threads()},
@@ -54,6 +54,16 @@ Json describe_run(const Placement& placement) {
 std::string describe_machine(const Placement& placement) {
   if (!placement.device.is_cpu()) return ops::cuda::device_name(placement.device);
   return concat(processor_name(), " (", ops::instruction_set(), "), threads: ", ops::threads());
+}
+
+std::vector<NamedVariant> parse_variants(const std::vector<std::string>& names) {
+  std::vector<NamedVariant> variants = {{"baseline", Variant()}};
+  for (const std::string& given : names) {
+    const std::string name(trim(given));
+    if (std::ranges::find(variants, name, &NamedVariant::name) != variants.end()) continue;
+    variants.push_back({name, Variant::parse(name)});
+  }
+  return variants;
 }
 
 }  // namespace depthroute

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "base/json.h"
-#include "model/weights.h"
 #include "bench/step_profile.h"
+#include "model/variant.h"
+#include "model/weights.h"
 
 namespace depthroute {
 
@@ -29,7 +30,17 @@ Json to_json(const Speed& speed);
 
 std::string kernels_name();
 // The processor, device, threads, instruction set, kernels and type.
-Json describe_run(const Placement& placement);
+Json describe_runtime(const Placement& placement);
 std::string describe_machine(const Placement& placement);
+
+// A variant under the name that the user gave it.
+struct NamedVariant {
+  std::string name;
+  Variant variant;
+};
+
+// The baseline first, whether it is listed or not, and then the others in order. A repeated name counts once; two
+// names for one variant count twice.
+std::vector<NamedVariant> parse_variants(const std::vector<std::string>& names);
 
 }  // namespace depthroute

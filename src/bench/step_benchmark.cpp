@@ -15,9 +15,9 @@ namespace {
 // The first step faults its pages in and builds its kernels; from the second on, memory is as in a long run.
 constexpr int64_t kWarmupSteps = 2;
 
-RunPlan plan_for(const StepBenchmark& benchmark, const Contender& contender) {
+RunPlan plan_for(const StepBenchmark& benchmark, const NamedVariant& named) {
   RunPlan plan = benchmark.plan;
-  plan.model.variant = contender.variant;
+  plan.model.variant = named.variant;
   return plan;
 }
 
@@ -43,23 +43,23 @@ Trainer warmed_up_trainer(const RunPlan& plan) {
   return trainer;
 }
 
-// Each contender's rounds. They take turns, so that a drift in the machine's speed touches all alike. For the same
+// Each variant's rounds. They take turns, so that a drift in the machine's speed touches all alike. For the same
 // reason, a profile's peak is sought after every round.
 std::vector<std::vector<StepProfile>> time_rounds(const StepBenchmark& benchmark, double& peak_flops) {
-  const size_t count = benchmark.contenders.size();
+  const size_t count = benchmark.variants.size();
   Progress progress("timing", (benchmark.rounds + 1) * static_cast<int64_t>(count));
   int64_t turns = 0;
   std::vector<Trainer> trainers;
-  for (const Contender& contender : benchmark.contenders) {
-    trainers.push_back(warmed_up_trainer(plan_for(benchmark, contender)));
-    progress.update(++turns, contender.name);
+  for (const NamedVariant& named : benchmark.variants) {
+    trainers.push_back(warmed_up_trainer(plan_for(benchmark, named)));
+    progress.update(++turns, named.name);
   }
   std::vector<std::vector<StepProfile>> rounds(count);
   for (int64_t round = 0; round < benchmark.rounds; ++round) {
     for (size_t index = 0; index < count; ++index) {
-      const RunPlan plan = plan_for(benchmark, benchmark.contenders[index]);
+      const RunPlan plan = plan_for(benchmark, benchmark.variants[index]);
       rounds[index].push_back(take_steps(trainers[index], plan, benchmark.steps));
-      progress.update(++turns, benchmark.contenders[index].name);
+      progress.update(++turns, benchmark.variants[index].name);
     }
     if (benchmark.profile && benchmark.plan.placement.device.is_cpu()) {
       peak_flops = std::max(peak_flops, ops::measure_arithmetic(benchmark.plan.placement.dtype));
@@ -83,8 +83,8 @@ double training_flops_per_token(const ModelConfig& model, int64_t length) {
 
 StepResults run_step_benchmark(const StepBenchmark& benchmark) {
   const RunPlan& shared = benchmark.plan;
-  for (const Contender& contender : benchmark.contenders) require_trainable(plan_for(benchmark, contender));
-  require_fits_in_memory(shared.model, shared.settings, shared.placement, {.models = std::ssize(benchmark.contenders)});
+  for (const NamedVariant& named : benchmark.variants) require_trainable(plan_for(benchmark, named));
+  require_fits_in_memory(shared.model, shared.settings, shared.placement, {.models = std::ssize(benchmark.variants)});
 
   // Memory comes second, when the code of every variant has been paged in and counts for all of them.
   double peak_flops = 0;
@@ -94,14 +94,14 @@ StepResults run_step_benchmark(const StepBenchmark& benchmark) {
   Progress progress("measuring memory", std::ssize(rounds));
   std::vector<StepMeasurement> measurements;
   for (size_t index = 0; index < rounds.size(); ++index) {
-    const RunPlan plan = plan_for(benchmark, benchmark.contenders[index]);
+    const RunPlan plan = plan_for(benchmark, benchmark.variants[index]);
     const Speed speed = speed_of(rounds[index], rounds.front(), plan.settings.tokens_per_step());
     reset_peak_memory(plan.placement.device);
     Trainer alone = warmed_up_trainer(plan);
     const int64_t peak = peak_memory_bytes(plan.placement.device);
     const int64_t baseline_peak = index == 0 ? peak : measurements.front().peak_memory_bytes;
     measurements.push_back(
-        {.name = benchmark.contenders[index].name,
+        {.name = benchmark.variants[index].name,
          .parameters = count_parameters(plan.model),
          .speed = speed,
          .model_gflops = speed.tokens_per_second * training_flops_per_token(plan.model, plan.settings.length) / 1e9,

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "base/json.h"
-#include "bench/contenders.h"
 #include "bench/rounds.h"
 #include "bench/step_profile.h"
 #include "run/plan.h"
@@ -16,7 +15,7 @@ namespace depthroute {
 // Times whole training steps on random tokens.
 struct StepBenchmark {
   RunPlan plan;  // its variant is ignored
-  std::vector<Contender> contenders;
+  std::vector<NamedVariant> variants;
   int64_t steps = 1;  // of each variant in a round
   int64_t rounds = 1;
   bool profile = false;  // also report each CPU kernel, beside the machine's peaks
@@ -33,7 +32,7 @@ struct StepMeasurement {
 };
 
 struct StepResults {
-  std::vector<StepMeasurement> measurements;  // one for each contender, the baseline first
+  std::vector<StepMeasurement> measurements;  // one for each variant, the baseline first
   std::optional<ops::MachinePeaks> peaks;     // if a profile was asked for
 };
 

@@ -3,14 +3,14 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "ops/runtime.h"
 #include "bench/step_benchmark.h"
+#include "ops/runtime.h"
 
 namespace depthroute {
 
 Json to_json(const StepBenchmark& benchmark, const StepResults& results) {
   const RunPlan& plan = benchmark.plan;
-  Json json = describe_run(plan.placement);
+  Json json = describe_runtime(plan.placement);
   json.update({{"batch", plan.settings.batch},
                {"length", plan.settings.length},
                {"micro_batch", plan.settings.micro_batch},

@@ -1,12 +1,12 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "bench/generation_benchmark.h"
+#include "bench/step_benchmark.h"
 #include "checkpoint/model_folder.h"
 #include "cli/commands.h"
 #include "cli/train_flags.h"
 #include "infer/limits.h"
-#include "bench/generation_benchmark.h"
-#include "bench/step_benchmark.h"
 #include "run/run_folder.h"
 
 namespace depthroute::cli {
@@ -39,10 +39,10 @@ Preset shaped_preset(const BenchArguments& arguments) {
   return preset;
 }
 
-std::vector<Contender> contenders_for(const BenchArguments& arguments, const ModelConfig& model) {
-  if (!arguments.variants.empty()) return parse_contenders(arguments.variants);
-  if (arguments.model) return parse_contenders({model.variant.short_name()});
-  return parse_contenders({"delta", "delta-block", "resformer", "svformer"});
+std::vector<NamedVariant> variants_for(const BenchArguments& arguments, const ModelConfig& model) {
+  if (!arguments.variants.empty()) return parse_variants(arguments.variants);
+  if (arguments.model) return parse_variants({model.variant.short_name()});
+  return parse_variants({"delta", "delta-block", "resformer", "svformer"});
 }
 
 StepBenchmark step_benchmark(const BenchArguments& arguments) {
@@ -58,7 +58,7 @@ StepBenchmark step_benchmark(const BenchArguments& arguments) {
   plan.model = preset.model;
   plan.model.max_positions = plan.settings.length;
   return {.plan = plan,
-          .contenders = contenders_for(arguments, plan.model),
+          .variants = variants_for(arguments, plan.model),
           .steps = arguments.steps.value_or(2),
           .rounds = arguments.rounds,
           .profile = arguments.profile};
@@ -87,7 +87,7 @@ GenerationBenchmark generation_benchmark(const BenchArguments& arguments) {
     benchmark.model = shaped_preset(arguments).model;
     benchmark.model.max_positions = benchmark.prompt_tokens + benchmark.new_tokens;
   }
-  benchmark.contenders = contenders_for(arguments, benchmark.model);
+  benchmark.variants = variants_for(arguments, benchmark.model);
   return benchmark;
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
-#include "cli/rank_flags.h"
+#include "cli/runtime_flags.h"
 #include "cli/study_flags.h"
 #include "report/report.h"
 #include "study/comparison.h"

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/commands.h"
-#include "cli/held_out_flags.h"
+#include "cli/model_flags.h"
 #include "infer/evaluate.h"
 #include "infer/evaluation_report.h"
 #include "infer/limits.h"

@@ -5,7 +5,6 @@
 #include <iterator>
 
 #include "base/error.h"
-#include "cli/chat_flags.h"
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "infer/limits.h"

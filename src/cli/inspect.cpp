@@ -1,7 +1,7 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "cli/held_out_flags.h"
+#include "cli/model_flags.h"
 #include "inspect/diagnostics.h"
 
 namespace depthroute::cli {

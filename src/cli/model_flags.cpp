@@ -1,14 +1,28 @@
 #include "cli/model_flags.h"
+#include <algorithm>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/progress.h"
 #include "checkpoint/model_folder.h"
+#include "infer/limits.h"
 #include "run/run_folder.h"
+#include "run/work_folder.h"
 
 namespace depthroute::cli {
+namespace {
+
+int64_t usual_row_length(const Path& model, const ModelConfig& config) {
+  constexpr int64_t kLongestByDefault = 1024;
+  const std::optional<Json> run = WorkFolder::read_manifest(model, "run");
+  if (!run) return std::min(config.max_positions, kLongestByDefault);
+  return JsonFields(*run, (model / "run.json").string()).object("settings").get<int64_t>("length");
+}
+
+}  // namespace
 
 Model ModelSource::load(const Workload& workload) const {
-  require_fits_in_memory(config, placement, workload);
+  require_fits_in_memory({config}, placement, workload);
   return load_model(folder, config, placement);
 }
 
@@ -33,6 +47,37 @@ ModelSource ModelFlags::open() const {
   const ModelConfig config =
       read_model_config(folder, variant ? std::optional(Variant::parse(*variant)) : std::nullopt);
   return {folder, config, try_tokenizer(folder), placement};
+}
+
+void ChatFlags::declare(Flags& flags) {
+  flags.add("--chat", chat, R"(Write text as the user's turn in the model's chat template; rows may have "messages")");
+  flags.add("--system", system, "With --chat: the system message of conversations that have none");
+}
+
+std::unique_ptr<ChatTemplate> ChatFlags::open(const std::optional<Tokenizer>& tokenizer) const {
+  require(chat || !system, "--system needs --chat");
+  if (!chat) return nullptr;
+  require(tokenizer.has_value(), "--chat needs a usable tokenizer.json in the model's folder");
+  return std::make_unique<ChatTemplate>(*tokenizer, system);
+}
+
+void HeldOutFlags::declare(Flags& flags) {
+  flags.add("--data", data, "A folder of token files, whose held-out split is used, or one token file");
+  flags.require("--data");
+  flags.add("--length", length,
+            "Tokens in a row (default: a run's training length, else the model's positions up to 1024)",
+            {1, kLongestRow});
+}
+
+HeldOutTask HeldOutFlags::open(const ModelFlags& model) const {
+  const ModelSource source = model.open();
+  const EvaluationData opened = EvaluationData::open(data);
+  require(!source.tokenizer || !opened.tokenizer || source.tokenizer->fingerprint() == opened.tokenizer->fingerprint(),
+          data, " was made with another tokenizer than the model's; prepare it with --tokenizer ", model.model);
+  opened.tokens.require_below(source.config.vocab);
+  const int64_t row_length = length ? *length : usual_row_length(model.model, source.config);
+  source.check_length(row_length);
+  return {source, opened, row_length};
 }
 
 }  // namespace depthroute::cli

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "base/files.h"
 #include "cli/flags.h"
 #include "cli/runtime_flags.h"
+#include "data/dataset.h"
 #include "model/model.h"
+#include "text/chat_template.h"
 #include "text/tokenizer.h"
 #include "train/memory.h"
 
@@ -35,6 +38,31 @@ struct ModelFlags {
 
   void declare(Flags& flags);
   ModelSource open() const;
+};
+
+struct ChatFlags {
+  bool chat = false;
+  std::optional<std::string> system;
+
+  void declare(Flags& flags);
+  // Null without --chat.
+  std::unique_ptr<ChatTemplate> open(const std::optional<Tokenizer>& tokenizer) const;
+};
+
+// A model, and held-out tokens that suit it.
+struct HeldOutTask {
+  ModelSource source;
+  EvaluationData data;
+  int64_t length;
+};
+
+// --data and --length, for the commands that run a stored model over held-out tokens.
+struct HeldOutFlags {
+  std::string data;
+  std::optional<int64_t> length;
+
+  void declare(Flags& flags);
+  HeldOutTask open(const ModelFlags& model) const;
 };
 
 }  // namespace depthroute::cli

@@ -5,19 +5,23 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <iomanip>
 #include <iostream>
 #include <new>
 #include <optional>
+#include <system_error>
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/python_script.h"
 #include "base/quiet.h"
 #include "base/strings.h"
 #include "cli/commands.h"
-#include "cli/rank_flags.h"
+#include "cli/runtime_flags.h"
 #include "ops/runtime.h"
 #include "run/interrupt.h"
 
@@ -124,6 +128,30 @@ std::optional<int> dispatch_until_signal(const std::vector<std::string>& words) 
   }
 }
 
+// The same test as in python/depthroute/__main__.py, which would otherwise hand the command back.
+bool is_launched_as_rank(const std::vector<std::string>& words) {
+  // NOLINTBEGIN(concurrency-mt-unsafe): nothing sets them
+  const char* world_size = std::getenv("WORLD_SIZE");
+  const bool is_rank = std::getenv("RANK") != nullptr && world_size != nullptr && std::string_view(world_size) != "1";
+  // NOLINTEND(concurrency-mt-unsafe)
+  return is_rank && !words.empty() && (words.front() == "train" || words.front() == "compare");
+}
+
+// Ranks meet through torch.distributed, which Python sets up. Returns only if that cannot start, with the reason.
+std::string become_python_rank(const std::vector<std::string>& words) {
+  // With -m, a module in the working directory could stand in for ours or for torch.
+  std::vector<std::string> command = {
+      python_interpreter(), "-c",
+      "import sys; sys.path[:] = filter(None, sys.path); from depthroute.__main__ import main; main()"};
+  command.insert(command.end(), words.begin(), words.end());
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
+  execvp(arguments.front(), arguments.data());
+  const std::string reason = std::generic_category().message(errno);
+  return concat("RANK and WORLD_SIZE make this one of several ranks, which needs Python, and ", command.front(),
+                " cannot be run (", reason, "); set DEPTHROUTE_PYTHON");
+}
+
 }  // namespace
 
 int run_program(const std::vector<std::string>& words) {
@@ -132,18 +160,20 @@ int run_program(const std::vector<std::string>& words) {
   static_cast<void>(std::signal(SIGPIPE, SIG_DFL));
   // A write past `ulimit -f` then fails like any other, without a core dump.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
-  return run_rank(words, Ranks::alone(),
-                  [](const std::string& message) { std::cerr << "depthroute: error: " << message << '\n'; });
+  const auto report = [](const std::string& message) { std::cerr << "depthroute: error: " << message << '\n'; };
+  if (!is_launched_as_rank(words)) return run_rank(words, Ranks::alone(), report);
+  report(become_python_rank(words));
+  return 1;
 }
 
 int run_rank(const std::vector<std::string>& words, Ranks& ranks,
              const std::function<void(const std::string&)>& report) {
   try {
     ops::install_buffer_pool();
-    join_job(ranks);
     if (!ranks.is_first()) keep_quiet();
     const std::string version = ranks.share(DEPTHROUTE_VERSION).get<std::string>();
     require(version == DEPTHROUTE_VERSION, "this is depthroute " DEPTHROUTE_VERSION ", but rank 0 has ", version);
+    join_job(ranks);
     const std::optional<int> signal = dispatch_until_signal(words);
     // A launcher ends all ranks once one has ended, and the first may still be writing.
     ranks.meet();

@@ -11,7 +11,7 @@ class Ranks;
 namespace depthroute::cli {
 
 // Runs a command line without the program's name, and gives the exit status. It takes over the process's allocator
-// for tensors and its signals.
+// for tensors and its signals. Under a launcher of ranks, `train` and `compare` replace the process with Python.
 int run_program(const std::vector<std::string>& words);
 
 // The same as one of several ranks, of which only the first prints. An error goes to `report`, as one line.

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <limits>
 #include <utility>
@@ -11,9 +12,9 @@
 #include "base/machine.h"
 #include "base/progress.h"
 #include "base/strings.h"
+#include "cli/setting_flags.h"
 #include "ops/cuda/choice.h"
 #include "ops/runtime.h"
-#include "cli/setting_flags.h"
 
 namespace depthroute::cli {
 namespace {
@@ -74,6 +75,9 @@ at::ScalarType parse_dtype(const std::string& name) {
   return name == "float16" || name == "fp16" ? at::kHalf : at::kBFloat16;
 }
 
+Ranks* joined_ranks = nullptr;
+std::optional<int64_t> cores_of_rank;
+
 }  // namespace
 
 void RuntimeFlags::declare(Flags& flags) {
@@ -88,6 +92,25 @@ Placement RuntimeFlags::apply() const {
   const at::Device found = find_device(device);
   say_if_unfused(found);
   return {.device = found, .dtype = dtype ? parse_dtype(*dtype) : ops::fastest_dtype(found)};
+}
+
+Ranks& job() { return joined_ranks != nullptr ? *joined_ranks : Ranks::alone(); }
+
+void join_job(Ranks& ranks) {
+  joined_ranks = &ranks;
+  if (ranks.count() == 1) return;
+  // A launcher may have bound each rank to cores of its own, or several to one socket.
+  const std::vector<int> own = cpu_affinity();
+  std::vector<std::vector<int>> masks;
+  for (const Json& rank : ranks.gather({{"machine", ranks.first_local_rank()}, {"cpus", own}})) {
+    if (rank.at("machine") == ranks.first_local_rank()) masks.push_back(rank.at("cpus").get<std::vector<int>>());
+  }
+  cores_of_rank = share_of_cores(own, masks);
+}
+
+Placement apply_on_rank(RuntimeFlags runtime) {
+  if (!runtime.threads) runtime.threads = cores_of_rank;
+  return runtime.apply();
 }
 
 }  // namespace depthroute::cli

@@ -59,7 +59,9 @@ void add_setting(Flags& flags, const SettingSpec& spec, std::optional<Value>& va
   add_scalar_setting<Value>(flags, spec, value, value ? format_default(*value) : spec.derived_default);
 }
 
-inline void add_setting(Flags& flags, const SettingSpec& spec, bool& value) { flags.add(spec.flag(), value, spec.help); }
+inline void add_setting(Flags& flags, const SettingSpec& spec, bool& value) {
+  flags.add(spec.flag(), value, spec.help);
+}
 
 // An item is made from its text by its constructor, or else by its parse().
 template <typename Item>

@@ -26,10 +26,12 @@ void for_each_flag(Shape& shape, const Visit& visit) {
   visit("--layers", shape.layers, "Layers (default: the preset's)", kSize);
   visit("--width", shape.width, "Width of the residual stream (default: the preset's)", kSize);
   visit("--heads", shape.heads, "Attention heads, which share the width (default: the preset's)", kSize);
-  visit("--kv-heads", shape.kv_heads, "Key and value heads (default: the preset's share of the heads; gpt2: all)", kSize);
+  visit("--kv-heads", shape.kv_heads, "Key and value heads (default: the preset's share of the heads; gpt2: all)",
+        kSize);
   visit("--ffn", shape.ffn, "Inner width of the MLP (default: the preset's multiple of the width; gpt2: 4)", kSize);
   visit("--vocab", shape.vocab, "Vocabulary size (default: that of the data's tokenizer, or the preset's)", kSize);
-  visit("--rope-theta", shape.rope_theta, "Base of the rotary position embedding (default: the preset's)", Range{.least = 1});
+  visit("--rope-theta", shape.rope_theta, "Base of the rotary position embedding (default: the preset's)",
+        Range{.least = 1});
   visit("--norm-eps", shape.norm_eps, "Epsilon of the norms (default: the preset's)", Range{0, 1});
   visit("--init-std", shape.init_std, "Deviation of the starting matrices (default: the preset's)", Range{0, 1});
 }

@@ -45,7 +45,8 @@ void StudyFlags::declare(Flags& flags) {
 }
 
 Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
-  require(!seconds || (!train.settings.given.contains("steps") && !train.tokens), "give only one of --seconds, --steps and --tokens");
+  require(!seconds || (!train.settings.given.contains("steps") && !train.tokens),
+          "give only one of --seconds, --steps and --tokens");
   Study study{
       .design = Design::parse(variants, sweeps, varying_flags()), .seeds = seeds, .seconds = seconds, .resolve = {}};
   TrainFlags shared = train;
@@ -59,7 +60,8 @@ Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
   study.resolve = [shared, data](const Settings& settings) {
     const TrainFlags changed = with_settings(shared, settings);
     RunPlan plan = changed.unfitted_plan(data, std::nullopt);
-    if (!changed.settings.given.contains("eval-every")) plan.settings.eval_every = validation_period(plan.settings, data);
+    if (!changed.settings.given.contains("eval-every"))
+      plan.settings.eval_every = validation_period(plan.settings, data);
     return plan;
   };
   return study;

@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "base/hub.h"
 #include "base/json.h"
-#include "cli/chat_flags.h"
 #include "cli/commands.h"
+#include "cli/model_flags.h"
 #include "data/corpus/row_file.h"
 #include "text/tokenizer.h"
 

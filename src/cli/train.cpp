@@ -1,7 +1,7 @@
 #include <iostream>
 
 #include "cli/commands.h"
-#include "cli/rank_flags.h"
+#include "cli/runtime_flags.h"
 #include "cli/train_flags.h"
 #include "run/run.h"
 

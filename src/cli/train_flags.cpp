@@ -4,12 +4,12 @@
 
 #include "base/error.h"
 #include "checkpoint/model_folder.h"
-#include "cli/rank_flags.h"
+#include "cli/runtime_flags.h"
 #include "cli/setting_flags.h"
 #include "ops/device.h"
-#include "train/memory.h"
 #include "retrofit/retrofit.h"
 #include "run/run_folder.h"
+#include "train/memory.h"
 
 namespace depthroute::cli {
 namespace {
@@ -34,10 +34,12 @@ Schedule resolve_schedule(const TrainFlags& flags, const Preset& preset, int64_t
   const std::set<std::string>& given = flags.settings.given;
   require(!given.contains("steps") || !flags.tokens, "give --steps or --tokens, not both");
   Schedule schedule = flags.settings.values.schedule;
-  if (!given.contains("steps")) schedule.steps = flags.tokens ? ((*flags.tokens - 1) / tokens_per_step) + 1 : preset.steps;
+  if (!given.contains("steps"))
+    schedule.steps = flags.tokens ? ((*flags.tokens - 1) / tokens_per_step) + 1 : preset.steps;
   require(static_cast<double>(schedule.steps) <= kMostSteps, "--tokens makes ", schedule.steps, " steps, and at most ",
           static_cast<int64_t>(kMostSteps), " are allowed");
-  if (!given.contains("warmup")) schedule.warmup = preset.warmup * std::min(schedule.steps, preset.steps) / preset.steps;
+  if (!given.contains("warmup"))
+    schedule.warmup = preset.warmup * std::min(schedule.steps, preset.steps) / preset.steps;
   if (!given.contains("lr")) schedule.peak = preset.learning_rate;
   return schedule;
 }
@@ -98,9 +100,6 @@ RunPlan TrainFlags::plan(const Dataset& dataset, const std::optional<Variant>& v
 RunPlan TrainFlags::unfitted_plan(const Dataset* dataset, const std::optional<Variant>& variant) const {
   RunPlan plan;
   plan.placement = apply_on_rank(runtime);
-  const bool names_a_gpu = runtime.device.value_or("").find(':') != std::string::npos;
-  require(!names_a_gpu || plan.placement.device.is_cpu() || ranks == 1 || job().seat().local_count == 1,
-          "each rank needs a GPU of its own; give --device cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES");
   plan.placement.trainable = true;
   if (from) plan.from = resolve_starting_model(*from, out);
   const Preset defaults = plan.from ? preset_for_stored(*this, *plan.from) : preset_for_scratch(*this, dataset);

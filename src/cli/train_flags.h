@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
 #include <functional>
+#include <optional>
 #include <set>
+#include <string>
 
 #include "cli/flags.h"
 #include "cli/runtime_flags.h"

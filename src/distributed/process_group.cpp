@@ -1,28 +1,29 @@
 #include "distributed/process_group.h"
 
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace depthroute {
 namespace {
 
 template <typename Call>
 auto with_contact(const Call& call) {
-  const auto lose = [](std::string_view reason) {
-    return LostContact(concat("lost contact with another rank (", reason.substr(0, reason.find('\n')),
-                              "); the same command resumes from the last checkpoint"));
-  };
   try {
     return call();
   } catch (const c10::OutOfMemoryError&) {
     throw;
   } catch (const c10::Error& error) {
-    throw lose(error.what_without_backtrace());
+    throw lost_contact(error.what_without_backtrace());
   } catch (const std::runtime_error& error) {  // Gloo's
-    throw lose(error.what());
+    throw lost_contact(error.what());
   }
 }
 
@@ -87,6 +88,43 @@ class GroupRanks final : public Ranks {
 
 std::unique_ptr<Ranks> find_process_group(const std::string& name, int64_t local_rank, int64_t local_count) {
   return std::make_unique<GroupRanks>(c10d::resolve_process_group(name), local_rank, local_count);
+}
+
+LostContact lost_contact(std::string_view backend_message) {
+  std::vector<std::string> lines;
+  for (const std::string& line : split(backend_message, '\n')) {
+    if (line.starts_with("Exception raised from") || line.starts_with("frame #")) break;
+    if (!trim(line).empty()) lines.emplace_back(trim(line));
+  }
+  const std::string reason = join(lines, " ");
+  LostContact error(
+      concat("lost contact with another rank (", reason, "); the same command resumes from the last checkpoint"));
+  return error;
+}
+
+// From the driver, which torch has loaded by now, so that a build without CUDA's headers can ask too.
+std::optional<std::string> gpu_uuid(c10::Device device) {
+  if (!device.is_cuda()) return std::nullopt;
+  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  if (driver == nullptr) return std::nullopt;
+  using Uuid = std::array<unsigned char, 16>;
+  const auto get_device = reinterpret_cast<int (*)(int*, int)>(dlsym(driver, "cuDeviceGet"));
+  const auto get_uuid = reinterpret_cast<int (*)(Uuid*, int)>(dlsym(driver, "cuDeviceGetUuid_v2"));
+  int handle = 0;
+  Uuid uuid{};
+  if (get_device == nullptr || get_uuid == nullptr) return std::nullopt;
+  if (get_device(&handle, device.index()) != 0 || get_uuid(&uuid, handle) != 0) return std::nullopt;
+  return to_json_line(uuid);
+}
+
+void require_distinct_gpus(Ranks& ranks, const std::optional<std::string>& own_uuid) {
+  const std::vector<Json> uuids = ranks.gather(own_uuid ? Json(*own_uuid) : Json());
+  for (int64_t rank = 0; rank < std::ssize(uuids); ++rank) {
+    const int64_t first = std::ranges::find(uuids, uuids[rank]) - uuids.begin();
+    require(uuids[rank].is_null() || first == rank, "ranks ", first, " and ", rank,
+            " are on one GPU, and each rank needs a GPU of its own; give --device cuda, and choose the GPUs with "
+            "CUDA_VISIBLE_DEVICES");
+  }
 }
 
 }  // namespace depthroute

@@ -24,6 +24,19 @@ int64_t Ranks::largest(int64_t value) {
   return all.max().item<int64_t>();
 }
 
+std::vector<Json> Ranks::gather(const Json& value) {
+  std::string own = to_json_line(value);
+  own.resize(largest(std::ssize(own)), ' ');
+  std::string all(own.size() * count(), ' ');
+  all_gather(at::from_blob(all.data(), {std::ssize(all)}, at::kByte),
+             at::from_blob(own.data(), {std::ssize(own)}, at::kByte))();
+  std::vector<Json> values;
+  for (size_t start = 0; start < all.size(); start += own.size()) {
+    values.push_back(parse_json(std::string_view(all).substr(start, own.size()), "a message from another rank"));
+  }
+  return values;
+}
+
 void Ranks::meet(const std::function<void()>& meanwhile) { share(nullptr, meanwhile); }
 
 Json Ranks::share(const Json& value, const std::function<void()>& meanwhile) {

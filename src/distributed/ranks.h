@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -18,7 +19,7 @@ class LostContact : public Error {
 };
 
 // A process's place in a job: among all its processes, and among those of its own machine.
-struct Seat {
+struct RankInfo {
   int64_t rank = 0;
   int64_t count = 1;
   int64_t local_rank = 0;
@@ -31,7 +32,7 @@ class Ranks {
  public:
   using Wait = std::function<void()>;
 
-  explicit Ranks(const Seat& seat) : seat_(seat) {}
+  explicit Ranks(const RankInfo& info) : info_(info) {}
   Ranks(const Ranks&) = delete;
   Ranks& operator=(const Ranks&) = delete;
   virtual ~Ranks() = default;
@@ -39,11 +40,13 @@ class Ranks {
   // A job of this process alone.
   static Ranks& alone();
 
-  const Seat& seat() const { return seat_; }
-  int64_t rank() const { return seat_.rank; }
-  int64_t count() const { return seat_.count; }
+  int64_t rank() const { return info_.rank; }
+  int64_t count() const { return info_.count; }
+  int64_t local_count() const { return info_.local_count; }
+  // The ranks of one machine have consecutive numbers, and this is the first of them.
+  int64_t first_local_rank() const { return info_.rank - info_.local_rank; }
   // The first rank prints, and owns the folder that the job writes.
-  bool is_first() const { return seat_.rank == 0; }
+  bool is_first() const { return info_.rank == 0; }
 
   // In place.
   virtual void sum(const at::Tensor& tensor) = 0;
@@ -56,6 +59,8 @@ class Ranks {
   virtual int64_t add_to_counter(const std::string& name, int64_t amount) = 0;
 
   int64_t largest(int64_t value);
+  // Every rank's value, in their order.
+  std::vector<Json> gather(const Json& value);
 
   // The calls above fail if a rank is far behind. These wait for it as long as it takes, calling `meanwhile` now and
   // then.
@@ -64,7 +69,7 @@ class Ranks {
   Json share(const Json& value, const std::function<void()>& meanwhile = {});
 
  private:
-  Seat seat_;
+  RankInfo info_;
   int64_t meetings_ = 0;
 };
 

@@ -71,7 +71,7 @@ Conversion convert_model(const Path& source, const Variant& asked, const Path& o
   before.variant = retrofit.before;
   ModelConfig after = stored;
   after.variant = retrofit.after;
-  require_fits_in_memory(after, placement, Workload());
+  require_fits_in_memory({after}, placement, Workload());
   AtomicFolder folder(out);
 
   const at::Tensor old_logits =

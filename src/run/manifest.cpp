@@ -60,7 +60,12 @@ Json brought_up_to_date(Json description, const std::string& origin) {
   const JsonFields fields(description, origin);
   const JsonFields settings = fields.object("settings");
   if (settings.has("variant")) {
-    description["settings"]["variant"] = Variant::parse(settings.get<std::string>("variant")).full_name();
+    const auto name = settings.get<std::string>("variant");
+    try {
+      description["settings"]["variant"] = Variant::parse(name).full_name();
+    } catch (const Error& error) {
+      fail(origin, ": ", error.what());
+    }
   }
   for (const SettingSpec& spec : setting_specs()) {
     if (spec.on_resume != OnResume::free) description["settings"][spec.key()] = value_in(description, spec);
@@ -150,7 +155,8 @@ void require_same_or_longer_run(Json stored, const Json& wanted, const Path& fol
   for (const SettingSpec& spec : setting_specs()) {
     const Json before = value_in(stored, spec);
     const Json now = value_in(wanted, spec);
-    if (spec.on_resume == OnResume::may_grow && before.is_number() && before < now) stored["settings"][spec.key()] = now;
+    if (spec.on_resume == OnResume::may_grow && before.is_number() && before < now)
+      stored["settings"][spec.key()] = now;
   }
   require_same_work(stored, wanted, folder);
 }

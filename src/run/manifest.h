@@ -7,8 +7,8 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "data/dataset.h"
-#include "run/plan.h"
 #include "distributed/ranks.h"
+#include "run/plan.h"
 
 namespace depthroute {
 

@@ -7,8 +7,9 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/strings.h"
-#include "run/checkpoints.h"
+#include "distributed/process_group.h"
 #include "ops/device.h"
+#include "run/checkpoints.h"
 #include "run/manifest.h"
 #include "run/training_loop.h"
 #include "run/work_folder.h"
@@ -68,43 +69,47 @@ void note_runtime_change(const Json& stored, Json& description, const Path& fold
 }
 
 // Where the run stands, as the first rank finds it in the folder.
-struct Standing {
+struct ResumePoint {
   std::optional<Checkpoint> latest;
   Json description;
 };
 
-Standing find_standing(RunPlan& plan, const Dataset& data, const WorkFolder& work, const Path& folder) {
+ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, const WorkFolder& work, const Path& folder) {
   const std::optional<Json>& stored = work.stored_manifest();
   if (!stored) return {std::nullopt, describe_run(plan, data)};
   const Json description = continue_stored_run(plan, data, *stored, folder);
-  const auto stored_steps = JsonFields(*stored, (folder / "run.json").string()).object("settings").get<int64_t>("steps");
+  const auto stored_steps =
+      JsonFields(*stored, (folder / "run.json").string()).object("settings").get<int64_t>("steps");
   const Schedule& schedule = plan.settings.schedule;
   check_for_deletions(folder, stored_steps, schedule.steps);
-  Standing standing = {latest_intact_checkpoint(folder, schedule.steps), description};
-  const int64_t steps_done = standing.latest ? standing.latest->step : 0;
+  ResumePoint resume = {latest_intact_checkpoint(folder, schedule.steps), description};
+  const int64_t steps_done = resume.latest ? resume.latest->step : 0;
   set_aside_checkpoints_after(folder, steps_done);
   tidy_checkpoints(folder);
   if (schedule.steps > stored_steps) note_extension(schedule, stored_steps, steps_done, folder);
-  if (!standing.latest) return standing;
+  if (!resume.latest) return resume;
   if (steps_done >= schedule.steps) {
-    notify(concat(folder, " is already finished, at step ", standing.latest->step));
+    notify(concat(folder, " is already finished, at step ", resume.latest->step));
   } else {
-    notify(concat("resuming ", folder, " after step ", standing.latest->step));
-    note_runtime_change(*stored, standing.description, folder);
+    notify(concat("resuming ", folder, " after step ", resume.latest->step));
+    note_runtime_change(*stored, resume.description, folder);
   }
-  return standing;
+  return resume;
 }
 
 }  // namespace
 
 void run_training(RunPlan plan, const Dataset& data, const Path& folder, const std::string& label, Ranks& ranks,
                   const std::function<int()>& signal) {
-  if (ranks.count() > 1) require_ranks_agree({describe_run(plan, data)}, ranks);
-  require_trainable(plan, ranks.seat().local_count);
+  if (ranks.count() > 1) {
+    require_ranks_agree({describe_run(plan, data)}, ranks);
+    require_distinct_gpus(ranks, gpu_uuid(plan.placement.device));
+  }
+  require_trainable(plan, ranks.local_count());
   std::optional<WorkFolder> work;
-  const Standing standing =
-      ranks.is_first() ? find_standing(plan, data, work.emplace(folder, "run"), folder) : Standing();
-  const Checkpoint latest = standing.latest.value_or(Checkpoint());
+  const ResumePoint resume =
+      ranks.is_first() ? find_resume_point(plan, data, work.emplace(folder, "run"), folder) : ResumePoint();
+  const Checkpoint latest = resume.latest.value_or(Checkpoint());
   Schedule& schedule = plan.settings.schedule;
   const Json start = ranks.share({{"step", latest.step}, {"warmup", schedule.warmup}});
   const auto steps_done = start.at("step").get<int64_t>();
@@ -115,8 +120,8 @@ void run_training(RunPlan plan, const Dataset& data, const Path& folder, const s
   reset_peak_memory(plan.placement.device);
   Trainer trainer =
       steps_done > 0 ? Checkpoint{latest.folder, steps_done}.restore(plan, ranks) : starting_trainer(plan, ranks);
-  if (work) work->write_manifest(standing.description);
-  TrainingLoop(plan, data, folder, trainer, standing.latest ? latest.peak_memory_bytes() : 0).run(label, signal);
+  if (work) work->write_manifest(resume.description);
+  TrainingLoop(plan, data, folder, trainer, resume.latest ? latest.peak_memory_bytes() : 0).run(label, signal);
 }
 
 RunSummary summarize_run(const RunPlan& plan, const Path& folder) {

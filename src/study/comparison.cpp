@@ -7,13 +7,13 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "infer/footprint.h"
-#include "study/results_csv.h"
-#include "study/results_json.h"
-#include "study/shared_runs.h"
-#include "study/study_folder.h"
 #include "run/checkpoints.h"
 #include "run/manifest.h"
 #include "run/run.h"
+#include "study/results.h"
+#include "study/results_csv.h"
+#include "study/shared_runs.h"
+#include "study/study_folder.h"
 
 namespace depthroute {
 namespace {
@@ -23,31 +23,31 @@ constexpr std::string_view kDivergedFile = "diverged.json";
 
 struct PlannedRun {
   const PlannedPoint* point;
-  const Arm* arm;
+  const PlannedRow* row;
   int64_t seed;
 
-  Path folder() const { return point->run_folder(*arm, seed); }
+  Path folder() const { return point->run_folder(*row, seed); }
 };
 
 // Seed by seed, so that a drift in the machine's speed touches all variants alike.
 std::vector<PlannedRun> list_runs(const Study& study, const std::vector<PlannedPoint>& points) {
   std::vector<PlannedRun> runs;
-  const int64_t first = points.front().arms.front().plan.settings.seed;
+  const int64_t first = points.front().rows.front().plan.settings.seed;
   for (int64_t seed = first; seed < first + study.seeds; ++seed) {
     for (const PlannedPoint& point : points) {
-      for (const Arm& arm : point.arms) runs.push_back({&point, &arm, seed});
+      for (const PlannedRow& row : point.rows) runs.push_back({&point, &row, seed});
     }
   }
   return runs;
 }
 
-std::vector<Json> describe_arms(const Study& study, const std::vector<PlannedPoint>& points, const Dataset& data) {
+std::vector<Json> describe_rows(const Study& study, const std::vector<PlannedPoint>& points, const Dataset& data) {
   std::vector<Json> descriptions;
   for (const PlannedPoint& point : points) {
-    for (const Arm& arm : point.arms) {
-      Json& description = descriptions.emplace_back(describe_run(arm.plan, data));
+    for (const PlannedRow& row : point.rows) {
+      Json& description = descriptions.emplace_back(describe_run(row.plan, data));
       description["settings"]["seeds"] = study.seeds;
-      description["folder"] = point.run_folder(arm, arm.plan.settings.seed).string();
+      description["folder"] = point.run_folder(row, row.plan.settings.seed).string();
     }
   }
   return descriptions;
@@ -58,12 +58,12 @@ void train_all(const std::vector<PlannedRun>& runs, const Dataset& data, const P
     const PlannedRun& run = runs[index];
     const Settings& settings = run.point->settings;
     const std::string label = concat("run ", index + 1, "/", runs.size());
-    notify(concat(label, ": ", run.arm->name, settings.empty() ? "" : " at ", format_settings(settings), ", seed ",
+    notify(concat(label, ": ", run.row->name, settings.empty() ? "" : " at ", format_settings(settings), ", seed ",
                   run.seed));
     const Path folder = study / run.folder();
     if (std::filesystem::exists(folder / kDivergedFile)) return;
     try {
-      run_training(run.arm->plan_of(run.seed), data, folder, label, alone, signal);
+      run_training(run.row->plan_of(run.seed), data, folder, label, alone, signal);
     } catch (const Diverged& diverged) {
       warn(diverged.what());
       write_json_file(folder / kDivergedFile, {{"step", diverged.step()}});
@@ -80,7 +80,7 @@ SeedResult read_result(const PlannedRun& run, const Path& study) {
     result.diverged_at = JsonFields(stored, record.string()).get<int64_t>("step");
     return result;
   }
-  const RunSummary summary = summarize_run(run.arm->plan, folder);
+  const RunSummary summary = summarize_run(run.row->plan, folder);
   const MetricsSummary& metrics = summary.metrics;
   if (!metrics.held_out_loss) fail(folder, " ended without a validation; remove it to train it again");
   result.measures = {metrics.validations, metrics.tokens_per_second, summary.peak_memory_bytes};
@@ -90,26 +90,26 @@ SeedResult read_result(const PlannedRun& run, const Path& study) {
 
 PointResults without_runs(const PlannedPoint& point) {
   PointResults results{point.settings, {}};
-  for (const Arm& arm : point.arms) {
-    const Footprint size = footprint(arm.plan.model, arm.plan.placement.dtype);
-    results.variants.push_back({.name = arm.name,
+  for (const PlannedRow& row : point.rows) {
+    const Footprint size = footprint(row.plan.model, row.plan.placement.dtype);
+    results.variants.push_back({.name = row.name,
                                 .parameters = size.parameters,
                                 .cache_bytes_per_token = size.kv_bytes_per_token,
-                                .steps = arm.plan.settings.schedule.steps,
-                                .tokens_per_step = arm.plan.settings.tokens_per_step()});
+                                .steps = row.plan.settings.schedule.steps,
+                                .tokens_per_step = row.plan.settings.tokens_per_step()});
   }
   return results;
 }
 
 StudyResults read_results(const Study& study, const std::vector<PlannedPoint>& points, const Path& folder) {
-  StudyResults results{.folder = folder, .axes = study.design.axes, .seconds = points.front().arms.front().seconds};
+  StudyResults results{.folder = folder, .axes = study.design.axes, .seconds = points.front().rows.front().seconds};
   for (const PlannedPoint& point : points) {
     results.points.push_back(without_runs(point));
-    if (point.arms.front().seconds != results.seconds) results.seconds.reset();
+    if (point.rows.front().seconds != results.seconds) results.seconds.reset();
   }
   for (const PlannedRun& run : list_runs(study, points)) {
     PointResults& point = results.points[run.point - points.data()];
-    point.variants[run.arm - run.point->arms.data()].runs.push_back(read_result(run, folder));
+    point.variants[run.row - run.point->rows.data()].runs.push_back(read_result(run, folder));
   }
   return results;
 }
@@ -128,7 +128,7 @@ Json run_comparison(const Study& study, const Dataset& data, const Path& folder,
     // The first rank's times decide everyone's steps.
     times = StepTimes(ranks.share(times.stored()));
     if (!ranks.is_first()) make_ready(points, study, data, times);
-    require_ranks_agree(describe_arms(study, points, data), ranks);
+    require_ranks_agree(describe_rows(study, points, data), ranks);
   }
   if (work) work->begin(points, data, times);
   require_shared_folder(folder, ranks);

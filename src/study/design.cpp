@@ -16,9 +16,9 @@ constexpr std::string_view kOptionPrefix = "option.";
 
 bool is_among(const Names& names, const std::string& name) { return std::ranges::count(names, name) > 0; }
 
-Candidate parse_candidate(std::string_view text, const Names& flags) {
+RowSpec parse_row(std::string_view text, const Names& flags) {
   const Names parts = split(text, '@');
-  Candidate candidate{std::string(trim(text)), Variant::parse(parts.front()), {}};
+  RowSpec row{std::string(trim(text)), Variant::parse(parts.front()), {}};
   for (size_t index = 1; index < parts.size(); ++index) {
     const std::string_view part = parts[index];
     const size_t equals = part.find('=');
@@ -26,9 +26,9 @@ Candidate parse_candidate(std::string_view text, const Names& flags) {
     const Setting setting = Setting::make(part.substr(0, equals), part.substr(equals + 1));
     require(is_among(flags, setting.name), "variant '", text, "': '", setting.name,
             "' is not a setting that can vary in a study; ", suggest(setting.name, flags));
-    candidate.settings.push_back(setting);
+    row.settings.push_back(setting);
   }
-  return candidate;
+  return row;
 }
 
 Names option_names(const Variant& variant) {
@@ -55,23 +55,22 @@ std::string pathway_with(const PathwayText& pathway, const Settings& options) {
   return added.empty() ? concat(pathway.whole) : concat(pathway.whole, pathway.options ? "," : ":", join(added, ","));
 }
 
-std::string candidate_with(const std::string& name, const Settings& options) {
+std::string row_with(const std::string& name, const Settings& options) {
   const std::string variant = name.substr(0, name.find('@'));
   Names pathways;
   for (const PathwayText& pathway : split_variant(variant)) pathways.push_back(pathway_with(pathway, options));
   return join(pathways, "+") + name.substr(variant.size());
 }
 
-void add_candidate(std::vector<Candidate>& candidates, std::string_view name, const Names& flags) {
-  if (std::ranges::count(candidates, trim(name), &Candidate::name) == 0)
-    candidates.push_back(parse_candidate(name, flags));
+void add_row(std::vector<RowSpec>& rows, std::string_view name, const Names& flags) {
+  if (std::ranges::count(rows, trim(name), &RowSpec::name) == 0) rows.push_back(parse_row(name, flags));
 }
 
-// A candidate that lacks the options, as the baseline does, stays one candidate and is trained once.
-std::vector<Candidate> spread_over(const std::vector<Candidate>& candidates, const Axis& axis, const Names& flags) {
+// A row that lacks the options, as the baseline does, stays one row and is trained once.
+std::vector<RowSpec> spread_over(const std::vector<RowSpec>& rows, const Axis& axis, const Names& flags) {
   Names known = flags;
-  for (const Candidate& candidate : candidates) {
-    for (const std::string& option : option_names(candidate.variant)) {
+  for (const RowSpec& row : rows) {
+    for (const std::string& option : option_names(row.variant)) {
       known.insert(known.end(), {option, concat(kOptionPrefix, option)});
     }
   }
@@ -79,13 +78,13 @@ std::vector<Candidate> spread_over(const std::vector<Candidate>& candidates, con
     require(is_among(known, name), "--sweep: '", name,
             "' is neither a setting that can vary in a study nor an option of these variants; ", suggest(name, known));
   }
-  std::vector<Candidate> spread;
+  std::vector<RowSpec> spread;
   bool has_changed = false;
-  for (const Candidate& candidate : candidates) {
+  for (const RowSpec& row : rows) {
     for (const Settings& options : axis.values) {
-      const std::string name = candidate_with(candidate.name, options);
-      has_changed = has_changed || name != candidate.name;
-      add_candidate(spread, name, flags);
+      const std::string name = row_with(row.name, options);
+      has_changed = has_changed || name != row.name;
+      add_row(spread, name, flags);
     }
   }
   const bool has_flag = std::ranges::find_first_of(axis.names, flags) != axis.names.end();
@@ -98,16 +97,16 @@ std::vector<Candidate> spread_over(const std::vector<Candidate>& candidates, con
 
 Design Design::parse(const Names& variants, const Names& sweeps, const Names& flags) {
   Design design;
-  add_candidate(design.candidates, "baseline", flags);
-  for (const std::string& name : variants) add_candidate(design.candidates, name, flags);
+  add_row(design.rows, "baseline", flags);
+  for (const std::string& name : variants) add_row(design.rows, name, flags);
   for (const Axis& axis : parse_axes(sweeps)) {
     if (!std::ranges::all_of(axis.names, [&flags](const std::string& name) { return is_among(flags, name); })) {
-      design.candidates = spread_over(design.candidates, axis, flags);
+      design.rows = spread_over(design.rows, axis, flags);
       continue;
     }
-    for (const Candidate& candidate : design.candidates) {
-      for (const Setting& own : candidate.settings) {
-        require(!axis.has(own.name), "variant '", candidate.name, "' sets ", own.name, ", which --sweep sets too");
+    for (const RowSpec& row : design.rows) {
+      for (const Setting& own : row.settings) {
+        require(!axis.has(own.name), "variant '", row.name, "' sets ", own.name, ", which --sweep sets too");
       }
     }
     design.axes.push_back(axis);

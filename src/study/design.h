@@ -9,16 +9,16 @@
 namespace depthroute {
 
 // One row of a comparison: a variant with the settings that are its alone, as in "svformer@kv-heads=2".
-struct Candidate {
+struct RowSpec {
   std::string name;
   Variant variant;
   Settings settings;
 };
 
-// What a study compares: every candidate at every point of the axes.
+// What a study compares: every row at every point of the axes.
 struct Design {
-  std::vector<Candidate> candidates;  // the baseline first
-  std::vector<Axis> axes;             // over flags; one over a pathway's options has become candidates
+  std::vector<RowSpec> rows;  // the baseline first
+  std::vector<Axis> axes;     // over flags; one over a pathway's options has become rows
 
   // `flags` are the names of the flags that may vary. A repeated name counts once; two names for one variant count
   // twice.

@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/strings.h"
+#include "bench/step_benchmark.h"
 #include "model/tensor_table.h"
 #include "study/comparison.h"
 #include "study/results_report.h"
-#include "bench/step_benchmark.h"
 #include "train/memory.h"
 
 namespace depthroute {
@@ -44,8 +44,8 @@ RunPlan shrink_to_probe(RunPlan plan) {
 
 // The largest model takes most of a study's time.
 double measure_gflops(const std::vector<PlannedPoint>& points) {
-  const auto cost = [](const PlannedPoint& point) { return step_flops(point.arms.front().plan); };
-  const RunPlan probe = shrink_to_probe(std::ranges::max_element(points, {}, cost)->arms.front().plan);
+  const auto cost = [](const PlannedPoint& point) { return step_flops(point.rows.front().plan); };
+  const RunPlan probe = shrink_to_probe(std::ranges::max_element(points, {}, cost)->rows.front().plan);
   return step_flops(probe) / time_steps({probe}, kProbeRounds).front() / 1e9;
 }
 
@@ -66,18 +66,18 @@ struct Estimator {
     return ((steps * step_flops(plan)) + (validations * validation)) / flops_per_second;
   }
 
-  Json describe(const PlannedPoint& point, Arm arm) const {
-    fill_time(arm, study, step_flops(arm.plan) / flops_per_second);
-    const RunPlan plan = fit_to_length(arm.plan);
+  Json describe(const PlannedPoint& point, PlannedRow row) const {
+    fill_time(row, study, step_flops(row.plan) / flops_per_second);
+    const RunPlan plan = fit_to_length(row.plan);
     const int64_t steps = plan.settings.schedule.steps;
     double runs_left = 0;
     for (int64_t seed = plan.settings.seed; seed < plan.settings.seed + study.seeds; ++seed) {
-      const int64_t done = folder.empty() ? 0 : steps_behind(folder / point.run_folder(arm, seed), steps);
+      const int64_t done = folder.empty() ? 0 : steps_behind(folder / point.run_folder(row, seed), steps);
       runs_left += static_cast<double>(steps - done) / static_cast<double>(steps);
     }
     const double tensors = estimate_memory(plan.model, plan.settings, plan.placement).total();
     const int64_t tokens = steps * plan.settings.tokens_per_step();
-    return {{"variant", arm.name},
+    return {{"variant", row.name},
             {"point", settings_json(point.settings)},
             {"parameters", count_parameters(plan.model)},
             {"steps", steps},
@@ -107,16 +107,18 @@ Json dry_run(const Study& study, const Dataset* data, const Path& folder, std::o
   const int64_t program_bytes = resident_memory_bytes();
   const double speed = gflops ? *gflops : measure_gflops(points);
   const Estimator estimator{study, data, folder, program_bytes, speed * 1e9};
-  Json rows = Json::array();
+  Json estimates = Json::array();
   double seconds_left = 0;
   for (const PlannedPoint& point : points) {
-    for (const Arm& arm : point.arms) {
-      rows.push_back(estimator.describe(point, arm));
-      seconds_left += rows.back().at("seconds_left").get<double>();
+    for (const PlannedRow& row : point.rows) {
+      estimates.push_back(estimator.describe(point, row));
+      seconds_left += estimates.back().at("seconds_left").get<double>();
     }
   }
-  return {
-      {"runs", study.seeds * std::ssize(rows)}, {"gflops", speed}, {"seconds_left", seconds_left}, {"variants", rows}};
+  return {{"runs", study.seeds * std::ssize(estimates)},
+          {"gflops", speed},
+          {"seconds_left", seconds_left},
+          {"variants", estimates}};
 }
 
 std::string format_dry_run(const Json& estimate) {

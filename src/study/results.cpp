@@ -5,18 +5,18 @@
 #include <limits>
 #include <utility>
 
-#include "base/strings.h"
 #include "base/median.h"
+#include "base/strings.h"
 
 namespace depthroute {
 namespace {
 
 double rate_of(const PointResults* point) { return parse_real(find_setting(point->settings, "lr").value()).value(); }
 
-VariantResult at_best_rate(const Line& line, size_t index) {
+VariantResult at_best_rate(const SweepSlice& slice, size_t index) {
   const PointResults* best = std::ranges::min(
-      line.points, is_better, [index](const PointResults* point) -> auto& { return point->variants[index]; });
-  const auto [lowest, highest] = std::ranges::minmax(line.points, {}, rate_of);
+      slice.points, is_better, [index](const PointResults* point) -> auto& { return point->variants[index]; });
+  const auto [lowest, highest] = std::ranges::minmax(slice.points, {}, rate_of);
   VariantResult variant = best->variants[index];
   variant.chosen_rate = {rate_of(best), best == lowest || best == highest};
   return variant;
@@ -56,14 +56,14 @@ std::optional<double> relative_speed(const VariantResult& variant, const Variant
   return ratios.empty() ? std::nullopt : std::optional(median(ratios));
 }
 
-std::optional<Effort> effort_to_reach(const RunMeasures& run, double loss) {
+std::optional<TrainingCost> cost_to_reach(const RunMeasures& run, double loss) {
   const auto after = std::ranges::find_if(run.validations, [loss](const Validation& one) { return one.loss <= loss; });
   if (after == run.validations.end()) return std::nullopt;
-  if (after == run.validations.begin()) return Effort{static_cast<double>(after->step), after->seconds};
+  if (after == run.validations.begin()) return TrainingCost{static_cast<double>(after->step), after->seconds};
   const Validation& before = *(after - 1);
   const double share = (before.loss - loss) / (before.loss - after->loss);
-  return Effort{std::lerp(static_cast<double>(before.step), static_cast<double>(after->step), share),
-                std::lerp(before.seconds, after->seconds, share)};
+  return TrainingCost{std::lerp(static_cast<double>(before.step), static_cast<double>(after->step), share),
+                      std::lerp(before.seconds, after->seconds, share)};
 }
 
 bool is_better(const VariantResult& one, const VariantResult& other) {
@@ -88,26 +88,26 @@ std::optional<Path> best_run(const StudyResults& results) {
   return run.measures ? std::optional(results.folder / run.folder) : std::nullopt;
 }
 
-std::vector<Line> lines_along(const std::vector<PointResults>& points, const Axis& axis) {
-  std::vector<Line> lines;
+std::vector<SweepSlice> slices_along(const std::vector<PointResults>& points, const Axis& axis) {
+  std::vector<SweepSlice> slices;
   for (const PointResults& point : points) {
     Settings shared = point.settings;
     std::erase_if(shared, [&axis](const Setting& setting) { return axis.has(setting.name); });
-    auto line = std::ranges::find(lines, shared, &Line::shared);
-    if (line == lines.end()) line = lines.insert(line, {shared, {}});
-    line->points.push_back(&point);
+    auto slice = std::ranges::find(slices, shared, &SweepSlice::shared);
+    if (slice == slices.end()) slice = slices.insert(slice, {shared, {}});
+    slice->points.push_back(&point);
   }
-  return lines;
+  return slices;
 }
 
 std::vector<PointResults> at_best_rates(const StudyResults& results) {
   std::vector<PointResults> best;
   for (const Axis& axis : results.axes) {
     if (axis.names.size() > 1 || !axis.has("lr") || axis.values.size() < 2) continue;
-    for (const Line& line : lines_along(results.points, axis)) {
-      PointResults& point = best.emplace_back(PointResults{line.shared, {}});
-      for (size_t index = 0; index < line.points.front()->variants.size(); ++index) {
-        point.variants.push_back(at_best_rate(line, index));
+    for (const SweepSlice& slice : slices_along(results.points, axis)) {
+      PointResults& point = best.emplace_back(PointResults{slice.shared, {}});
+      for (size_t index = 0; index < slice.points.front()->variants.size(); ++index) {
+        point.variants.push_back(at_best_rate(slice, index));
       }
     }
   }

@@ -7,9 +7,10 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/json.h"
+#include "run/metrics.h"
 #include "study/statistics.h"
 #include "study/sweep.h"
-#include "run/metrics.h"
 
 namespace depthroute {
 
@@ -74,14 +75,14 @@ std::vector<double> paired_differences(const VariantResult& variant, const Varia
 // The median ratio over the pairs that were timed under the same runtime.
 std::optional<double> relative_speed(const VariantResult& variant, const VariantResult& baseline);
 
-struct Effort {
+struct TrainingCost {
   double steps = 0;
   double seconds = 0;
 };
 
 // When the held-out loss first fell to `loss`, on a straight line between two validations. If the first validation is
 // already there, it counts.
-std::optional<Effort> effort_to_reach(const RunMeasures& run, double loss);
+std::optional<TrainingCost> cost_to_reach(const RunMeasures& run, double loss);
 
 // Fewer diverged runs, or as many and a lower mean loss.
 bool is_better(const VariantResult& one, const VariantResult& other);
@@ -90,14 +91,17 @@ bool is_better(const VariantResult& one, const VariantResult& other);
 std::optional<Path> best_run(const StudyResults& results);
 
 // Points that differ only along one axis.
-struct Line {
+struct SweepSlice {
   Settings shared;
   std::vector<const PointResults*> points;
 };
 
-std::vector<Line> lines_along(const std::vector<PointResults>& points, const Axis& axis);
+std::vector<SweepSlice> slices_along(const std::vector<PointResults>& points, const Axis& axis);
 
-// If the rate is an axis: a point for each line along it, with each variant at its own best rate. Otherwise none.
+// If the rate is an axis: a point for each slice along it, with each variant at its own best rate. Otherwise none.
 std::vector<PointResults> at_best_rates(const StudyResults& results);
+
+// What results.json holds. The table, the CSV files and the report are all made from it.
+Json to_json(const StudyResults& results);
 
 }  // namespace depthroute

@@ -1,10 +1,9 @@
-#include "study/results_json.h"
-
 #include <algorithm>
 #include <cmath>
 
-#include "study/scaling.h"
 #include "base/median.h"
+#include "study/results.h"
+#include "study/scaling.h"
 
 namespace depthroute {
 namespace {
@@ -60,8 +59,8 @@ Json run_json(const Pairing& pairing, size_t index, const Path& study) {
   const SeedResult& run = pairing.variant.runs[index];
   const std::optional<RunMeasures>& ours = run.measures;
   const std::optional<RunMeasures>& theirs = pairing.baseline.runs.at(index).measures;
-  std::optional<Effort> effort;
-  if (pairing.is_pair() && ours && theirs) effort = effort_to_reach(*ours, final_loss(*theirs));
+  std::optional<TrainingCost> cost;
+  if (pairing.is_pair() && ours && theirs) cost = cost_to_reach(*ours, final_loss(*theirs));
   Json domains = ours ? Json::object() : Json();
   if (ours) {
     for (const auto& [name, loss] : ours->last().domain_losses) domains[name] = loss;
@@ -76,8 +75,8 @@ Json run_json(const Pairing& pairing, size_t index, const Path& study) {
           {"tokens_per_second", ours ? Json(ours->tokens_per_second) : Json()},
           {"seconds", ours ? Json(ours->last().seconds) : Json()},
           {"peak_memory_bytes", ours ? Json(ours->peak_memory_bytes) : Json()},
-          {"tokens_to_baseline", effort ? Json(std::llround(effort->steps * step_tokens)) : Json()},
-          {"seconds_to_baseline", effort ? Json(effort->seconds) : Json()}};
+          {"tokens_to_baseline", cost ? Json(std::llround(cost->steps * step_tokens)) : Json()},
+          {"seconds_to_baseline", cost ? Json(cost->seconds) : Json()}};
 }
 
 std::vector<double> figures_of(const Json& runs, const char* key) {

@@ -9,20 +9,20 @@ namespace {
 
 constexpr size_t kLeastPoints = 3;
 
-// One variant along a line.
+// One variant along a slice.
 struct Series {
   std::vector<double> xs;
   std::vector<const VariantResult*> results;
 };
 
-Series series_of(Line line, size_t index, bool over_parameters) {
+Series series_of(SweepSlice slice, size_t index, bool over_parameters) {
   const auto x_of = [=](const PointResults* point) {
     const VariantResult& variant = point->variants[index];
     return static_cast<double>(over_parameters ? variant.parameters : variant.tokens());
   };
-  std::ranges::stable_sort(line.points, {}, x_of);
+  std::ranges::stable_sort(slice.points, {}, x_of);
   Series series;
-  for (const PointResults* point : line.points) {
+  for (const PointResults* point : slice.points) {
     series.xs.push_back(x_of(point));
     series.results.push_back(&point->variants[index]);
   }
@@ -77,13 +77,13 @@ ScalingCurve mean_curve(const Series& series) {
   return curve;
 }
 
-std::optional<Scaling> fit_line(const Line& line, bool over_parameters) {
-  const Series baseline = series_of(line, 0, over_parameters);
-  const bool other_is_fixed = count_distinct(series_of(line, 0, !over_parameters).xs) == 1;
+std::optional<Scaling> fit_slice(const SweepSlice& slice, bool over_parameters) {
+  const Series baseline = series_of(slice, 0, over_parameters);
+  const bool other_is_fixed = count_distinct(series_of(slice, 0, !over_parameters).xs) == 1;
   if (!other_is_fixed || count_distinct(baseline.xs) < kLeastPoints) return std::nullopt;
-  Scaling scaling{over_parameters ? "parameters" : "tokens", line.shared, {mean_curve(baseline)}};
-  for (size_t index = 1; index < line.points.front()->variants.size(); ++index) {
-    const Series series = series_of(line, index, over_parameters);
+  Scaling scaling{over_parameters ? "parameters" : "tokens", slice.shared, {mean_curve(baseline)}};
+  for (size_t index = 1; index < slice.points.front()->variants.size(); ++index) {
+    const Series series = series_of(slice, index, over_parameters);
     scaling.curves.emplace_back(mean_curve(series)).saving = saving_of(series, baseline);
   }
   return scaling;
@@ -98,8 +98,8 @@ std::vector<Scaling> fit_scaling(const StudyResults& results) {
     const bool is_size = axis.has("preset") || axis.has("layers") || axis.has("width") || axis.has("ffn");
     const bool is_budget = axis.has("tokens") || axis.has("steps") || axis.has("seconds");
     if (!is_size && !is_budget) continue;
-    for (const Line& line : lines_along(best.empty() ? results.points : best, axis)) {
-      if (const std::optional<Scaling> fit = fit_line(line, is_size)) fits.push_back(*fit);
+    for (const SweepSlice& slice : slices_along(best.empty() ? results.points : best, axis)) {
+      if (const std::optional<Scaling> fit = fit_slice(slice, is_size)) fits.push_back(*fit);
     }
   }
   return fits;

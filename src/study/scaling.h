@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "study/power_law.h"
 #include "study/results.h"
+#include "study/statistics.h"
 
 namespace depthroute {
 

@@ -42,7 +42,7 @@ void share_runs(int64_t count, const Path& folder, Ranks& ranks, const TrainOne&
     const auto first = static_cast<int>(ranks.add_to_counter("first signal", tells ? own : 0));
     return own != 0 ? own : first;
   };
-  LoneRank alone(std::min(count, ranks.seat().local_count));
+  LoneRank alone(std::min(count, ranks.local_count()));
   try {
     // Each starts on the run of its own number, so that the first has something to show.
     for (int64_t index = ranks.rank(); index < count && signal() == 0;

@@ -22,4 +22,19 @@ struct Estimate {
 // From at least one sample.
 Estimate estimate_mean(const std::vector<double>& samples);
 
+// loss = floor + coefficient · x^−exponent
+struct PowerLaw {
+  double floor = 0;
+  double coefficient = 0;
+  double exponent = 0;
+
+  double loss_at(double x) const;
+  // The logarithm of the x at which the curve has this loss. Nothing if it never gets there.
+  std::optional<double> log_x_at(double loss) const;
+};
+
+// By least squares on the loss, with a floor of at least 0 and an exponent of at most 4. Fewer than four points have no
+// floor, since with one the curve would pass through any three. Nothing if the loss does not fall.
+std::optional<PowerLaw> fit_power_law(const std::vector<double>& xs, const std::vector<double>& losses);
+
 }  // namespace depthroute

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/median.h"
 #include "base/progress.h"
 #include "infer/random_tokens.h"
 #include "study/timing_key.h"
-#include "base/median.h"
 #include "train/trainer.h"
 
 namespace depthroute {
@@ -75,8 +75,7 @@ std::vector<double> StepTimes::seconds_of(const std::vector<Entry>& entries) {
     }
   }
   std::vector<double> seconds(entries.size());
-  std::ranges::transform(entries, seconds.begin(),
-                         [&](const Entry& one) { return known.get<double>(key_of(one)); });
+  std::ranges::transform(entries, seconds.begin(), [&](const Entry& one) { return known.get<double>(key_of(one)); });
   return seconds;
 }
 

@@ -9,7 +9,7 @@ namespace {
 
 // What the baseline's runs at a point have in common.
 Json describe_point(const PlannedPoint& point, const Dataset& data) {
-  const Arm& baseline = point.arms.front();
+  const PlannedRow& baseline = point.rows.front();
   Json description = describe_run(baseline.plan, data);
   description["settings"].erase("variant");
   description["settings"].erase("seed");

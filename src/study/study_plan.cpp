@@ -2,17 +2,24 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iomanip>
 #include <map>
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/random.h"
 #include "base/strings.h"
-#include "bench/contenders.h"
 
 namespace depthroute {
 namespace {
 
-// An arm's own budget wins over its point's, and that over the study's.
+constexpr size_t kLongestFolderName = 64;
+
+bool is_plain(char letter) {
+  return (letter >= 'a' && letter <= 'z') || (letter >= '0' && letter <= '9') || letter == '-';
+}
+
+// A row's own budget wins over its point's, and that over the study's.
 std::optional<double> time_budget(const Study& study, const Settings& settings) {
   std::optional<double> seconds = study.seconds;
   for (const auto& [name, value] : settings) {
@@ -24,7 +31,7 @@ std::optional<double> time_budget(const Study& study, const Settings& settings) 
   return seconds;
 }
 
-RunPlan resolve_arm(const Study& study, Settings settings, const Variant& variant, std::optional<int64_t> steps) {
+RunPlan resolve_row(const Study& study, Settings settings, const Variant& variant, std::optional<int64_t> steps) {
   std::erase_if(settings, [&](const Setting& one) { return one.name == "seconds" || (steps && one.name == "steps"); });
   if (steps) settings.push_back({"steps", std::to_string(*steps)});
   RunPlan plan = study.resolve(settings);
@@ -34,43 +41,42 @@ RunPlan resolve_arm(const Study& study, Settings settings, const Variant& varian
   return plan;
 }
 
-Arm plan_arm(const Study& study, const Settings& point, const Candidate& candidate) {
-  Arm arm{.name = candidate.name, .settings = point, .plan = {}, .seconds = std::nullopt};
-  arm.settings.insert(arm.settings.end(), candidate.settings.begin(), candidate.settings.end());
+PlannedRow plan_row(const Study& study, const Settings& point, const RowSpec& spec) {
+  PlannedRow row{.name = spec.name, .settings = point, .plan = {}, .seconds = std::nullopt};
+  row.settings.insert(row.settings.end(), spec.settings.begin(), spec.settings.end());
   try {
-    arm.seconds = time_budget(study, arm.settings);
-    arm.plan =
-        resolve_arm(study, arm.settings, candidate.variant, arm.seconds ? std::optional<int64_t>(1) : std::nullopt);
-    validate(fit_to_length(arm.plan).model);
+    row.seconds = time_budget(study, row.settings);
+    row.plan = resolve_row(study, row.settings, spec.variant, row.seconds ? std::optional<int64_t>(1) : std::nullopt);
+    validate(fit_to_length(row.plan).model);
   } catch (const Error& error) {
-    if (arm.settings.empty()) throw;
-    fail(candidate.name, point.empty() ? "" : " at ", format_settings(point), ": ", error.what());
+    if (row.settings.empty()) throw;
+    fail(spec.name, point.empty() ? "" : " at ", format_settings(point), ": ", error.what());
   }
   // A seed decides only the starting weights and the order of the rows.
-  require(study.seeds == 1 || !arm.plan.from || arm.plan.settings.shuffle,
+  require(study.seeds == 1 || !row.plan.from || row.plan.settings.shuffle,
           "with --from and --no-shuffle every seed gives the same run, so ", study.seeds,
           " seeds would measure no noise; use --seeds 1, or shuffle");
-  return arm;
+  return row;
 }
 
-// It is enough that a pattern fits one of the arms that have it.
+// It is enough that a pattern fits one of the rows that have it.
 void require_rates_fit(const PlannedPoint& point) {
   std::vector<ModelConfig> models;
-  models.reserve(point.arms.size());
-  for (const Arm& arm : point.arms) models.push_back(arm.plan.model);
-  const Arm& baseline = point.arms.front();
+  models.reserve(point.rows.size());
+  for (const PlannedRow& row : point.rows) models.push_back(row.plan.model);
+  const PlannedRow& baseline = point.rows.front();
   baseline.plan.settings.rates.require_fit(models);
-  for (const Arm& arm : point.arms) {
-    if (arm.settings != baseline.settings) arm.plan.settings.rates.require_fit(models);
+  for (const PlannedRow& row : point.rows) {
+    if (row.settings != baseline.settings) row.plan.settings.rates.require_fit(models);
   }
 }
 
 // All points start from the same model, so the first stands for them.
 void retrofit_variants(std::vector<PlannedPoint>& points) {
-  for (size_t index = 0; index < points.front().arms.size(); ++index) {
-    const RunPlan& plan = points.front().arms[index].plan;
+  for (size_t index = 0; index < points.front().rows.size(); ++index) {
+    const RunPlan& plan = points.front().rows[index].plan;
     const Variant variant = variant_to_train(plan, plan.model.variant);
-    for (PlannedPoint& point : points) point.arms[index].plan.model.variant = variant;
+    for (PlannedPoint& point : points) point.rows[index].plan.model.variant = variant;
     require_trainable(plan);
     try {
       starting_model(plan);
@@ -82,29 +88,36 @@ void retrofit_variants(std::vector<PlannedPoint>& points) {
 }
 
 void fill_times(PlannedPoint& point, const Study& study, StepTimes& times) {
-  if (std::ranges::none_of(point.arms, [](const Arm& arm) { return arm.seconds.has_value(); })) return;
+  if (std::ranges::none_of(point.rows, [](const PlannedRow& row) { return row.seconds.has_value(); })) return;
   std::vector<StepTimes::Entry> entries;
-  entries.reserve(point.arms.size());
-  for (const Arm& arm : point.arms) entries.push_back({fit_to_length(arm.plan), arm.settings});
+  entries.reserve(point.rows.size());
+  for (const PlannedRow& row : point.rows) entries.push_back({fit_to_length(row.plan), row.settings});
   const std::vector<double> seconds = times.seconds_of(entries);
-  for (size_t index = 0; index < seconds.size(); ++index) fill_time(point.arms[index], study, seconds[index]);
+  for (size_t index = 0; index < seconds.size(); ++index) fill_time(point.rows[index], study, seconds[index]);
 }
 
-// Fitting reads all the data and may warn, so arms that differ only in their variant share it.
-void fit_arms(PlannedPoint& point, const Dataset& data) {
+// Fitting reads all the data and may warn, so rows that differ only in their variant share it.
+void fit_rows(PlannedPoint& point, const Dataset& data) {
   std::map<std::string, RunPlan> fitted;
-  for (Arm& arm : point.arms) {
-    const std::string key = concat(arm.plan.settings.schedule.steps, " ", format_settings(arm.settings));
-    if (!fitted.contains(key)) fitted.emplace(key, fit_to_data(arm.plan, data));
-    const Variant variant = arm.plan.model.variant;
-    arm.plan = fitted.at(key);
-    arm.plan.model.variant = variant;
+  for (PlannedRow& row : point.rows) {
+    const std::string key = concat(row.plan.settings.schedule.steps, " ", format_settings(row.settings));
+    if (!fitted.contains(key)) fitted.emplace(key, fit_to_data(row.plan, data));
+    const Variant variant = row.plan.model.variant;
+    row.plan = fitted.at(key);
+    row.plan.model.variant = variant;
   }
 }
 
 }  // namespace
 
-RunPlan Arm::plan_of(int64_t seed) const {
+std::string folder_name(const std::string& text) {
+  std::string name = text.substr(0, kLongestFolderName);
+  if (name == text && std::ranges::all_of(name, is_plain)) return name;
+  std::ranges::replace_if(name, [](char letter) { return !is_plain(letter); }, '_');
+  return concat(name, "_", std::hex, std::setw(8), std::setfill('0'), hash_bytes(text) >> 32U);
+}
+
+RunPlan PlannedRow::plan_of(int64_t seed) const {
   RunPlan seeded = plan;
   seeded.settings.seed = seed;
   return seeded;
@@ -116,43 +129,42 @@ Path PlannedPoint::folder() const {
   return folder_name(format_settings(sorted));
 }
 
-Path PlannedPoint::run_folder(const Arm& arm, int64_t seed) const {
-  return folder() / folder_name(arm.name) / concat("seed-", seed);
+Path PlannedPoint::run_folder(const PlannedRow& row, int64_t seed) const {
+  return folder() / folder_name(row.name) / concat("seed-", seed);
 }
 
 std::vector<PlannedPoint> plan_points(const Study& study) {
   std::vector<PlannedPoint> points;
   for (const Settings& settings : sweep_points(study.design.axes)) {
     PlannedPoint& point = points.emplace_back(PlannedPoint{settings, {}});
-    for (const Candidate& candidate : study.design.candidates)
-      point.arms.push_back(plan_arm(study, settings, candidate));
+    for (const RowSpec& row : study.design.rows) point.rows.push_back(plan_row(study, settings, row));
     // A retrofit may add tensors, so there the patterns have to wait for it.
-    if (!point.arms.front().plan.from) require_rates_fit(point);
+    if (!point.rows.front().plan.from) require_rates_fit(point);
   }
   return points;
 }
 
-void fill_time(Arm& arm, const Study& study, double step_seconds) {
-  if (!arm.seconds) return;
-  const int64_t steps = std::llround(std::clamp(*arm.seconds / step_seconds, 1.0, 1e18));
-  arm.plan = resolve_arm(study, arm.settings, arm.plan.model.variant, steps);
+void fill_time(PlannedRow& row, const Study& study, double step_seconds) {
+  if (!row.seconds) return;
+  const int64_t steps = std::llround(std::clamp(*row.seconds / step_seconds, 1.0, 1e18));
+  row.plan = resolve_row(study, row.settings, row.plan.model.variant, steps);
 }
 
 void make_ready(std::vector<PlannedPoint>& points, const Study& study, const Dataset& data, StepTimes& times) {
-  const bool is_retrofit = points.front().arms.front().plan.from.has_value();
+  const bool is_retrofit = points.front().rows.front().plan.from.has_value();
   if (is_retrofit) retrofit_variants(points);
   for (const PlannedPoint& point : points) {
     if (is_retrofit) require_rates_fit(point);
-    for (const Arm& arm : point.arms) {
-      require_trainable(arm.plan);
-      if (arm.plan.settings.rates.count_trainable(arm.plan.model) > 0) continue;
-      warn(concat("--freeze leaves ", arm.name,
+    for (const PlannedRow& row : point.rows) {
+      require_trainable(row.plan);
+      if (row.plan.settings.rates.count_trainable(row.plan.model) > 0) continue;
+      warn(concat("--freeze leaves ", row.name,
                   " nothing to train: its loss is that of its starting weights, and its speed that of a forward pass"));
     }
   }
   for (PlannedPoint& point : points) {
     fill_times(point, study, times);
-    fit_arms(point, data);
+    fit_rows(point, data);
   }
 }
 

@@ -8,9 +8,9 @@
 
 #include "base/files.h"
 #include "data/dataset.h"
+#include "run/plan.h"
 #include "study/design.h"
 #include "study/step_times.h"
-#include "run/plan.h"
 
 namespace depthroute {
 
@@ -23,8 +23,11 @@ struct Study {
   std::function<RunPlan(const Settings&)> resolve;
 };
 
-// A candidate at a point: what each seed repeats.
-struct Arm {
+// A short name that is safe on any file system and in any shell, and differs for different texts.
+std::string folder_name(const std::string& text);
+
+// A row of the design at one point: what each seed repeats.
+struct PlannedRow {
   std::string name;
   Settings settings;  // the point's, then its own
   RunPlan plan;
@@ -35,18 +38,18 @@ struct Arm {
 
 struct PlannedPoint {
   Settings settings;
-  std::vector<Arm> arms;  // the baseline first
+  std::vector<PlannedRow> rows;  // the baseline first
 
   // These are relative to the study's folder, in which a study without a sweep has its one point.
   Path folder() const;
-  Path run_folder(const Arm& arm, int64_t seed) const;
+  Path run_folder(const PlannedRow& row, int64_t seed) const;
 };
 
 // Fails on whatever is wrong with any run, short of the data and the machine. It reads no weights.
 std::vector<PlannedPoint> plan_points(const Study& study);
 
-// Gives an arm whose budget is a time the steps that fill it.
-void fill_time(Arm& arm, const Study& study, double step_seconds);
+// Gives a row whose budget is a time the steps that fill it.
+void fill_time(PlannedRow& row, const Study& study, double step_seconds);
 
 // Retrofits the variants, checks that each run fits the machine and the data, and turns times into steps.
 void make_ready(std::vector<PlannedPoint>& points, const Study& study, const Dataset& data, StepTimes& times);

@@ -77,6 +77,7 @@ std::optional<std::string> first_release_hash(const RunPlan& plan, const Setting
       "rms_norm_eps rope_theta rope_scaling rope_parameters n_layer n_embd n_head n_inner n_positions "
       "activation_function layer_norm_epsilon embd_pdrop attn_pdrop resid_pdrop vocab_size tie_word_embeddings "
       "initializer_range bos_token_id eos_token_id";
+  if (!lists("qwen3 qwen2 llama gpt2", concat(plan.model.traits().name))) return std::nullopt;
   for (const Setting& setting : timed_settings(plan, overrides)) {
     if (!lists("batch length freeze dtype micro-batch recompute", setting.name)) return std::nullopt;
   }

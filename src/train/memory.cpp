@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/strings.h"
+#include "distributed/sharding.h"
 #include "infer/footprint.h"
 #include "model/tensor_table.h"
 #include "ops/device.h"
-#include "distributed/sharding.h"
 
 namespace depthroute {
 namespace {
@@ -111,15 +111,15 @@ MemoryEstimate estimate_fsdp_memory(const ModelConfig& model, const TrainSetting
 }
 
 void require_fits_in_memory(const ModelConfig& model, const TrainSettings& settings, const Placement& placement,
-                            const Tenants& tenants) {
-  const auto available = static_cast<double>(placement.device.is_cpu() ? usable_memory_bytes(tenants.processes)
+                            const Concurrency& concurrency) {
+  const auto available = static_cast<double>(placement.device.is_cpu() ? usable_memory_bytes(concurrency.processes)
                                                                        : memory_bytes_of(placement.device));
-  const auto processes = static_cast<double>(placement.device.is_cpu() ? tenants.processes : 1);
-  const std::string has = concat(processes > 1 ? concat(" in ", tenants.processes, " processes") : "",
+  const auto processes = static_cast<double>(placement.device.is_cpu() ? concurrency.processes : 1);
+  const std::string has = concat(processes > 1 ? concat(" in ", concurrency.processes, " processes") : "",
                                  what_device_has(placement.device, available));
   const RunSizes sizes(model, settings, placement.dtype);
   const double state =
-      processes * ((static_cast<double>(tenants.models) * sizes.state().total()) + sizes.gradient_bytes());
+      processes * ((static_cast<double>(concurrency.models) * sizes.state().total()) + sizes.gradient_bytes());
   require(state <= available, "weights, gradients and optimizer state need ", format_size(state), has,
           "; choose a smaller --preset, --layers or --width, or train on more devices");
 
@@ -131,19 +131,25 @@ void require_fits_in_memory(const ModelConfig& model, const TrainSettings& setti
           "; lower --micro-batch, --batch or --length, or add --recompute");
 }
 
-void require_fits_in_memory(const ModelConfig& model, const Placement& placement, const Workload& workload) {
+void require_fits_in_memory(const std::vector<ModelConfig>& variants, const Placement& placement,
+                            const Workload& workload) {
   const auto available = static_cast<double>(memory_bytes_of(placement.device));
   const std::string has = what_device_has(placement.device, available);
-  const Footprint size = footprint(model, placement.dtype);
-  const auto weights = static_cast<double>(size.weight_bytes);
+  double weights = 0;
+  double cache = 0;
+  for (const ModelConfig& variant : variants) {
+    const Footprint size = footprint(variant, placement.dtype);
+    weights = std::max(weights, static_cast<double>(size.weight_bytes));
+    cache += static_cast<double>(size.kv_bytes_per_token) * static_cast<double>(workload.cached_tokens);
+  }
   require(weights <= available, "the model's weights need ", format_size(weights), has, "; choose ",
           placement.dtype == at::kFloat ? "--dtype bfloat16, " : "", "a smaller model or another --device");
 
+  const ModelConfig& model = variants.front();
   const auto widest = static_cast<double>(c10::elementSize(placement.dtype) * ((2 * model.width) + model.ffn));
-  const double all = weights + (widest * static_cast<double>(workload.pass_tokens)) +
-                     (static_cast<double>(size.kv_bytes_per_token) * static_cast<double>(workload.cached_tokens));
-  require(all <= available, "the model and its longest row need at least ", format_size(all), has,
-          "; use shorter rows, or a smaller model");
+  const double all = weights + (widest * static_cast<double>(workload.pass_tokens)) + cache;
+  require(all <= available, "the model and its longest row need at least ", format_size(all), has, "; ",
+          workload.advice);
 }
 
 }  // namespace depthroute

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "model/config.h"
 #include "model/weights.h"
@@ -26,7 +27,7 @@ MemoryEstimate estimate_memory(const ModelConfig& model, const TrainSettings& se
 MemoryEstimate estimate_fsdp_memory(const ModelConfig& model, const TrainSettings& settings, at::ScalarType dtype);
 
 // How many of a kind use one device's memory.
-struct Tenants {
+struct Concurrency {
   int64_t models = 1;     // in a process, stepped one at a time
   int64_t processes = 1;  // on the machine; on accelerators each has a device of its own
 };
@@ -34,15 +35,17 @@ struct Tenants {
 // Fails, saying what to change, if such models in training cannot fit in the device's memory. The estimate errs low,
 // so that nothing is refused that would have run.
 void require_fits_in_memory(const ModelConfig& model, const TrainSettings& settings, const Placement& placement,
-                            const Tenants& tenants = {});
+                            const Concurrency& concurrency = {});
 
 // What a model is given outside training.
 struct Workload {
   int64_t pass_tokens = 0;    // the most in one forward pass
   int64_t cached_tokens = 0;  // those that the cache is sure to hold
+  const char* advice = "use shorter rows, or a smaller model";
 };
 
-// The same for a model that is only run.
-void require_fits_in_memory(const ModelConfig& model, const Placement& placement, const Workload& workload);
+// The same for variants of one model that are only run. They share their weights, and each has a cache.
+void require_fits_in_memory(const std::vector<ModelConfig>& variants, const Placement& placement,
+                            const Workload& workload);
 
 }  // namespace depthroute

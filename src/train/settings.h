@@ -118,10 +118,9 @@ struct TrainSettings {
           {.name = "weight-decay", .help = "On the backbone's matrices", .range = {.least = 0}, .when_absent = 0.1});
     visit(optimizer.clip,
           {.name = "clip", .help = "Largest gradient norm; 0 for no limit", .range = {.least = 0}, .when_absent = 1.0});
-    visit(optimizer.beta1, {.name = "beta1",
-                            .help = "AdamW's decay of the first moment",
-                            .range = {0, kLargestBeta},
-                            .when_absent = 0.9});
+    visit(
+        optimizer.beta1,
+        {.name = "beta1", .help = "AdamW's decay of the first moment", .range = {0, kLargestBeta}, .when_absent = 0.9});
     visit(optimizer.beta2, {.name = "beta2",
                             .help = "AdamW's decay of the second moment",
                             .range = {0, kLargestBeta},

@@ -36,6 +36,19 @@ TEST(AvailableCores, ObeysTheTightestVersion2Quota) {
   EXPECT_EQ(available_cores(kEightCpus, root.path()), 1);
 }
 
+TEST(ShareOfCores, IsDividedOnlyAmongProcessesOnTheSameCpus) {
+  const Scratch root;
+  const std::vector<int> low{0, 1, 2, 3};
+  const std::vector<int> high{4, 5, 6, 7};
+  EXPECT_EQ(share_of_cores(kEightCpus, {kEightCpus, kEightCpus}, root.path()), 4);
+  EXPECT_EQ(share_of_cores(low, {low, high}, root.path()), 4);
+  EXPECT_EQ(share_of_cores(low, {low, low}, root.path()), 2);
+  EXPECT_EQ(share_of_cores(high, {low, low, high, high}, root.path()), 2);
+  root.write("proc/self/cgroup", "0::/\n");
+  root.write("sys/fs/cgroup/cpu.max", "400000 100000\n");
+  EXPECT_EQ(share_of_cores(low, {low, high}, root.path()), 2);
+}
+
 TEST(AvailableCores, ObeysAVersion1QuotaAtTheMountPoint) {
   const Scratch root;
   root.write("proc/self/cgroup", "5:cpuset:/docker/abc\n4:cpu,cpuacct:/docker/abc\n");

@@ -176,6 +176,31 @@ def test_a_job_survives_a_signal_and_a_dead_rank(depthroute, start, long_train, 
     assert not (tmp_path / "unshared").exists()
 
 
+def test_the_program_itself_joins_a_job(depthroute, program, start, train, tmp_path):
+    place = ["--master-addr", "127.0.0.1", "--master-port", free_port(), "--nproc-per-node", 2]
+    words = [*TORCHRUN, *place, "--no-python", program, *train, "--out", tmp_path / "run"]
+    assert succeeded(start(words)).stdout.count("trained") == 1
+    assert json.loads((tmp_path / "run" / "run.json").read_text())["runtime"]["ranks"] == 2
+    depthroute(*train, "--out", tmp_path / "alone")
+    assert_same_losses(tmp_path / "run", tmp_path / "alone")
+
+
+def test_a_rank_without_python_says_so(refused, train, tmp_path):
+    environment = os.environ | {"RANK": "0", "WORLD_SIZE": "2", "DEPTHROUTE_PYTHON": str(tmp_path / "absent")}
+    assert "set DEPTHROUTE_PYTHON" in refused(*train, "--out", tmp_path / "run", env=environment)
+
+
+def test_ranks_on_the_same_cores_divide_them(depthroute, start, data, tmp_path):
+    def threads(run):
+        return json.loads((run / "run.json").read_text())["runtime"]["threads"]
+
+    words = ["train", "--data", data, *SHAPE[:-2], *STEP, "--steps", 1, "--out"]
+    depthroute(*words, tmp_path / "alone")
+    for process in start_ranks(start, *2 * [[*words, tmp_path / "run"]]):
+        succeeded(process)
+    assert threads(tmp_path / "run") == max(1, threads(tmp_path / "alone") // 2)
+
+
 def test_ranks_that_disagree_are_refused(start, train, data, tmp_path):
     other = shutil.copytree(data, tmp_path / "other")
     tokens = next(other.rglob("*train*.bin"))

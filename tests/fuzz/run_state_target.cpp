@@ -4,10 +4,10 @@
 #include "cli/train_flags.h"
 #include "fuzz/targets.h"
 #include "report/content.h"
-#include "study/study_folder.h"
 #include "run/checkpoints.h"
 #include "run/checksums.h"
 #include "run/run.h"
+#include "study/study_folder.h"
 
 namespace depthroute::fuzz {
 namespace {
@@ -62,8 +62,8 @@ bool restores(RunPlan plan, const Path& checkpoint) {
 bool resumes_study(const RunPlan& plan, const Path& study) {
   return succeeds([&] {
     StudyFolder folder(study, /*is_sweep=*/false);
-    const Arm baseline{.name = "baseline", .settings = {}, .plan = plan, .seconds = {}};
-    folder.begin({{.settings = {}, .arms = {baseline}}}, study_data(), folder.stored_times());
+    const PlannedRow baseline{.name = "baseline", .settings = {}, .plan = plan, .seconds = {}};
+    folder.begin({{.settings = {}, .rows = {baseline}}}, study_data(), folder.stored_times());
   });
 }
 

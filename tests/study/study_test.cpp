@@ -2,15 +2,15 @@
 #include <functional>
 #include <set>
 
+#include "bench/rounds.h"
+#include "bench/step_benchmark.h"
 #include "model/presets.h"
-#include "bench/contenders.h"
 #include "study/design.h"
-#include "study/power_law.h"
+#include "study/results.h"
 #include "study/results_csv.h"
-#include "study/results_json.h"
 #include "study/results_report.h"
 #include "study/statistics.h"
-#include "bench/step_benchmark.h"
+#include "study/study_plan.h"
 #include "support/scratch.h"
 
 namespace depthroute {
@@ -58,11 +58,9 @@ VariantResult on_curve(const std::string& name, double parameters, const std::ve
   return variant;
 }
 
-std::vector<std::string> candidate_names(const std::vector<std::string>& variants,
-                                         const std::vector<std::string>& sweeps) {
+std::vector<std::string> row_names(const std::vector<std::string>& variants, const std::vector<std::string>& sweeps) {
   std::vector<std::string> names;
-  for (const Candidate& candidate : Design::parse(variants, sweeps, {"lr", "layers"}).candidates)
-    names.push_back(candidate.name);
+  for (const RowSpec& row : Design::parse(variants, sweeps, {"lr", "layers"}).rows) names.push_back(row.name);
   return names;
 }
 
@@ -169,22 +167,21 @@ TEST(Scaling, ALossThatDoesNotFallHasNoCurve) {
 }
 
 TEST(Design, AnOptionSpreadsOnlyTheVariantsThatTakeIt) {
-  EXPECT_THAT(
-      candidate_names({"svformer", "resformer:first=1e+1+attnres@lr=1", "attnres:blocks=3"}, {"blocks=2,4,2.0e0"}),
-      ElementsAre("baseline", "svformer", "resformer:first=1e+1+attnres:blocks=2@lr=1",
-                  "resformer:first=1e+1+attnres:blocks=4@lr=1", "attnres:blocks=3"));
-  EXPECT_THAT(candidate_names({"resformer"}, {"layers=4,8", "option.layers/first=2/1,3-4/5"}),
+  EXPECT_THAT(row_names({"svformer", "resformer:first=1e+1+attnres@lr=1", "attnres:blocks=3"}, {"blocks=2,4,2.0e0"}),
+              ElementsAre("baseline", "svformer", "resformer:first=1e+1+attnres:blocks=2@lr=1",
+                          "resformer:first=1e+1+attnres:blocks=4@lr=1", "attnres:blocks=3"));
+  EXPECT_THAT(row_names({"resformer"}, {"layers=4,8", "option.layers/first=2/1,3-4/5"}),
               ElementsAre("baseline", "resformer:layers=2,first=1", "resformer:layers=3-4,first=5"));
 }
 
-TEST(Contenders, TheBaselineLeadsAndRepeatsCountOnce) {
-  const std::vector<Contender> contenders = parse_contenders({"delta", "baseline", "delta"});
-  ASSERT_EQ(contenders.size(), 2U);
-  EXPECT_TRUE(contenders[0].variant.is_baseline());
-  EXPECT_EQ(folder_name(contenders[1].name), "delta");
+TEST(BenchVariants, TheBaselineLeadsAndRepeatsCountOnce) {
+  const std::vector<NamedVariant> variants = parse_variants({"delta", "baseline", "delta"});
+  ASSERT_EQ(variants.size(), 2U);
+  EXPECT_TRUE(variants[0].variant.is_baseline());
+  EXPECT_EQ(folder_name(variants[1].name), "delta");
 }
 
-TEST(Contenders, FolderNamesAreSafeAndDistinct) {
+TEST(StudyFolder, FolderNamesAreSafeAndDistinct) {
   const std::string long_name = "resformer:first=0." + std::string(300, '1');
   const std::vector<std::string> names = {
       "resformer:first=1e+2", "resformer:first=1E+2", "resformer:first=1.2", "../resformer", long_name,

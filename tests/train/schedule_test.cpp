@@ -1,7 +1,7 @@
 #include "train/schedule.h"
 
-#include "support/scratch.h"
 #include "base/median.h"
+#include "support/scratch.h"
 
 namespace depthroute {
 namespace {

@@ -19,10 +19,15 @@ def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor(grad_placements=[Partial("avg")] * tensor.device_mesh.ndim)
 
 
+def default_device_type() -> str:
+    """After a bare `init_process_group()`, `get_backend()` is "undefined", and only the config names NCCL."""
+    return "cuda" if "cuda:nccl" in dist.get_backend_config() else "cpu"
+
+
 def fully_shard(model: "DepthrouteForCausalLM", mesh: DeviceMesh | None = None, **options: Any) -> None:
     """torch's `fully_shard`, with its options, on each layer and the model. The pathways' tensors stay whole."""
     if mesh is None:
-        mesh = init_device_mesh("cuda" if "nccl" in dist.get_backend() else "cpu", (dist.get_world_size(),))
+        mesh = init_device_mesh(default_device_type(), (dist.get_world_size(),))
     replicated = set()
     for name in (*model.pathway_tensors["stream"], *model.pathway_tensors["attention"]):
         path, _, attribute = name.rpartition(".")
