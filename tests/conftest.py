@@ -1,5 +1,6 @@
 """Fixtures for the tests that run the program: $DEPTHROUTE, or else build/depthroute."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -12,10 +13,28 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 ERROR_PREFIX = "depthroute: error: "
-DOWNLOAD = """
-import sys
+UNAVAILABLE = 75
+DOWNLOAD = f"""
+import socket, sys
 from huggingface_hub import snapshot_download
-print(snapshot_download(sys.argv[1], allow_patterns=["model.safetensors", "*.json"], ignore_patterns="*/*"))
+
+def is_unavailable(error):
+    # The Hub does not have the model for us, is too busy, is down, or cannot be reached.
+    if error is None:
+        return False
+    if (response := getattr(error, "response", None)) is not None:
+        return response.status_code in (401, 403, 404, 429, 502, 503, 504)
+    no_route = isinstance(error, OSError) and error.errno in ({errno.ENETUNREACH}, {errno.EHOSTUNREACH})
+    no_answer = isinstance(error, (ConnectionError, TimeoutError, socket.gaierror))
+    return no_route or no_answer or is_unavailable(error.__cause__ or error.__context__)
+
+try:
+    print(snapshot_download(sys.argv[1], allow_patterns=["model.safetensors", "*.json"], ignore_patterns="*/*"))
+except Exception as error:
+    if not is_unavailable(error):
+        raise
+    print(*str(error).split(), file=sys.stderr)
+    sys.exit({UNAVAILABLE})
 """
 
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
@@ -82,12 +101,15 @@ def model(fixtures: Path, tmp_path: Path) -> Path:
 
 @pytest.fixture(scope="session")
 def download() -> Callable[[str], str]:
-    """Gives the folder of a model on the Hub, or skips the test. In a process of its own, since this one is offline."""
+    """Gives the folder of a model on the Hub, or skips the test if the Hub is unreachable or lacks it."""
 
     def fetch(name: str) -> str:
+        # In a process of its own, since this one is offline.
         result = run(Path(sys.executable), ("-c", DOWNLOAD, name), {"env": os.environ | {"HF_HUB_OFFLINE": "0"}})
-        if result.returncode != 0:
+        if result.returncode == UNAVAILABLE:
             pytest.skip(f"cannot download {name}: {result.stderr.strip().splitlines()[-1]}")
+        if result.returncode != 0:
+            pytest.fail(f"downloading {name} failed: {result.stderr}", pytrace=False)
         return result.stdout.strip()
 
     return fetch
