@@ -3,6 +3,8 @@
 import itertools
 import json
 import os
+import re
+import statistics
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -10,11 +12,13 @@ from subprocess import CompletedProcess
 from typing import Any, NamedTuple
 
 import pytest
+from safetensors.torch import load_file
 
 Run = Callable[..., CompletedProcess[str]]
 
 CASES = Path(__file__).resolve().parent.parent / "fixtures" / "conformance"
 ALL = sorted(folder.name for folder in CASES.iterdir() if folder.is_dir())
+WITH_STEP = sorted(file.parent.name for file in CASES.glob("*/step.f32"))
 QUICK = [
     "attnres_blocks-2_and_svformer",
     "authors-delta-null-gate",
@@ -31,11 +35,12 @@ class Tolerance(NamedTuple):
     logprob: float
     loss: float
     relative_norm: float
+    relative_step: float
 
 
-TOLERANCES = {"float32": Tolerance(1e-3, 2e-3, 0.01), "bfloat16": Tolerance(0.8, 0.15, 0.2)}
+TOLERANCES = {"float32": Tolerance(1e-3, 2e-3, 0.01, 0.002), "bfloat16": Tolerance(0.8, 0.15, 0.2, 0.6)}
 # For scoring alone: in training, loss scaling may skip a first step.
-FLOAT16 = Tolerance(0.1, 0, 0)
+FLOAT16 = Tolerance(0.1, 0, 0, 0)
 
 
 class Case:
@@ -63,12 +68,29 @@ class Case:
         reply = self.ask("generate", expected["prompt"], "--temperature", 0, "--max-tokens", len(expected["tokens"]))
         assert reply["tokens"] == expected["tokens"]
 
-    def check_train(self, out: Path) -> None:
-        expected = self.recorded["train"]
-        flags = [f"--{key}={expected[key]}" for key in ("steps", "batch", "length", "lr")]
-        flags += ["--warmup=0", "--schedule=constant", "--weight-decay=0", "--clip=1", "--no-shuffle", "--eval-every=0"]
+    def train(self, out: Path, *settings: str) -> None:
+        flags = [f"--{key}={self.recorded['train'][key]}" for key in ("batch", "length")]
+        flags += ["--warmup=0", "--schedule=constant", "--weight-decay=0", "--no-shuffle", "--eval-every=0", *settings]
         data = self.folder / "tokens.bin"
         self.depthroute("train", "--from", self.folder, "--data", data, "--out", out, *flags, *self.flags)
+
+    def check_step(self, out: Path) -> None:
+        """Each tensor on its own scale, since losses miss a wrong gradient of a small one. In one pass and in two."""
+        before, expected = load_file(self.folder / "model.safetensors"), load_file(self.folder / "step.f32")
+        # A few numbers that are sums of large terms may be nearly 0, so they are judged on the typical tensor's scale.
+        floor = 0.05 * statistics.median_high(float(change.norm()) for change in expected.values())
+        for rows in (self.recorded["train"]["batch"], 1):
+            run = out / f"rows-{rows}"
+            self.train(run, "--steps=1", "--lr=1", "--adam-eps=1", "--clip=0", f"--micro-batch={rows}")
+            after = load_file(run / "model" / "model.safetensors")
+            assert after.keys() == expected.keys()
+            for name, change in expected.items():
+                error = float((after[name] - before[name] - change).norm()) / max(float(change.norm()), floor)
+                assert error <= self.tolerance.relative_step, f"{name} with --micro-batch {rows}"
+
+    def check_train(self, out: Path) -> None:
+        expected = self.recorded["train"]
+        self.train(out, f"--steps={expected['steps']}", f"--lr={expected['lr']}", "--clip=1")
         metrics = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
         losses, norms = zip(*((row["loss"], row["grad_norm"]) for row in metrics if "grad_norm" in row), strict=True)
         assert list(losses) == pytest.approx(expected["loss"], abs=self.tolerance.loss)
@@ -80,7 +102,9 @@ class Case:
         if self.dtype == "float32":
             self.check_generate()
         if self.dtype != "float16":
-            self.check_train(out)
+            self.check_train(out / "train")
+            if self.folder.name in WITH_STEP:
+                self.check_step(out)
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +118,19 @@ def instruction_sets(depthroute: Run) -> list[str]:
 @pytest.mark.parametrize("name", QUICK)
 def test_default_kernels(depthroute: Run, tmp_path: Path, name: str, dtype: str) -> None:
     Case(depthroute, name, dtype).check(tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", [name for name in WITH_STEP if name not in QUICK])
+def test_each_tensors_step(depthroute: Run, tmp_path: Path, name: str) -> None:
+    Case(depthroute, name, "float32").check_step(tmp_path)
+
+
+def test_every_pathway_has_a_step_case(depthroute: Run) -> None:
+    listed = json.loads(depthroute("info", "--variants", "--json").stdout)["variants"]
+    pathway_of = {entry["name"]: entry.get("stands_for", entry["name"]).partition(":")[0] for entry in listed}
+    variants = [json.loads((CASES / name / "case.json").read_text())["variant"] for name in WITH_STEP]
+    covered = {pathway_of[name] for variant in variants for name in re.findall(r"(?:^|\+)([a-z][\w-]*)", variant)}
+    assert covered == set(pathway_of.values()) - {"baseline"}
 
 
 @pytest.fixture(scope="module")
