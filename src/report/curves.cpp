@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "study/statistics.h"
 #include "run/metrics.h"
+#include "study/statistics.h"
 
 namespace depthroute {
 namespace {

@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "base/file_error.h"
 #include "base/json.h"
-#include "base/progress.h"
 #include "base/median.h"
+#include "base/progress.h"
 
 namespace depthroute {
 namespace {

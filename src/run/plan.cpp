@@ -8,8 +8,8 @@
 #include "base/strings.h"
 #include "checkpoint/mapped_tensor.h"
 #include "checkpoint/model_folder.h"
-#include "train/memory.h"
 #include "retrofit/retrofit.h"
+#include "train/memory.h"
 
 namespace depthroute {
 namespace {

@@ -8,10 +8,10 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "data/dataset.h"
+#include "distributed/ranks.h"
 #include "run/interrupt.h"
 #include "run/metrics.h"
 #include "run/plan.h"
-#include "distributed/ranks.h"
 
 namespace depthroute {
 

@@ -3,8 +3,8 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "data/dataset.h"
-#include "study/study_plan.h"
 #include "distributed/ranks.h"
+#include "study/study_plan.h"
 
 namespace depthroute {
 

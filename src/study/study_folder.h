@@ -4,9 +4,9 @@
 
 #include "base/files.h"
 #include "data/dataset.h"
+#include "run/work_folder.h"
 #include "study/step_times.h"
 #include "study/study_plan.h"
-#include "run/work_folder.h"
 
 namespace depthroute {
 
