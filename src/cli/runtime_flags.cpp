@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <limits>
 #include <utility>
@@ -11,13 +12,12 @@
 #include "base/machine.h"
 #include "base/progress.h"
 #include "base/strings.h"
+#include "cli/setting_flags.h"
 #include "ops/cuda/choice.h"
 #include "ops/runtime.h"
 
 namespace depthroute::cli {
 namespace {
-
-constexpr double kMostThreads = 1024;
 
 at::Device parse_device(const std::string& name) {
   try {
@@ -75,16 +75,15 @@ at::ScalarType parse_dtype(const std::string& name) {
   return name == "float16" || name == "fp16" ? at::kHalf : at::kBFloat16;
 }
 
+Ranks* joined_ranks = nullptr;
+std::optional<int64_t> cores_of_rank;
+
 }  // namespace
 
 void RuntimeFlags::declare(Flags& flags) {
-  flags.add("--dtype", dtype,
-            concat("Type of the matrix products (default: ",
-                   dtype.value_or("bfloat16 where the device has it, else float32"), ")"),
-            {"float32", "bfloat16", "float16", "fp32", "bf16", "fp16"});
-  flags.add("--device", device, "cpu, cuda or cuda:N (default: cuda where there is a GPU)");
-  flags.add("--threads", threads, "CPU threads (default: one for each core)", {1, kMostThreads});
-  flags.add("--kernels", kernels, "The fused kernels, or their plain ATen twins", {"fused", "plain"});
+  for_each([&flags](auto& value, const SettingSpec& spec) {
+    if (spec.has_flag()) add_setting(flags, spec, value);
+  });
 }
 
 Placement RuntimeFlags::apply() const {
@@ -93,6 +92,25 @@ Placement RuntimeFlags::apply() const {
   const at::Device found = find_device(device);
   say_if_unfused(found);
   return {.device = found, .dtype = dtype ? parse_dtype(*dtype) : ops::fastest_dtype(found)};
+}
+
+Ranks& job() { return joined_ranks != nullptr ? *joined_ranks : Ranks::alone(); }
+
+void join_job(Ranks& ranks) {
+  joined_ranks = &ranks;
+  if (ranks.count() == 1) return;
+  // A launcher may have bound each rank to cores of its own, or several to one socket.
+  const std::vector<int> own = cpu_affinity();
+  std::vector<std::vector<int>> masks;
+  for (const Json& rank : ranks.gather({{"machine", ranks.first_local_rank()}, {"cpus", own}})) {
+    if (rank.at("machine") == ranks.first_local_rank()) masks.push_back(rank.at("cpus").get<std::vector<int>>());
+  }
+  cores_of_rank = share_of_cores(own, masks);
+}
+
+Placement apply_on_rank(RuntimeFlags runtime) {
+  if (!runtime.threads) runtime.threads = cores_of_rank;
+  return runtime.apply();
 }
 
 }  // namespace depthroute::cli
