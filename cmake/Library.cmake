@@ -11,7 +11,8 @@ target_link_options(depthroute_library PRIVATE -Wl,-Bsymbolic-functions -Wl,--no
 file(CONFIGURE OUTPUT lib/torch-version.txt CONTENT "${TORCH_VERSION}\n")
 
 add_executable(depthroute src/cli/main.cpp)
-target_link_libraries(depthroute PRIVATE depthroute_library)
+target_link_libraries(depthroute PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(depthroute depthroute_library)
 # For `python -m depthroute` in a checkout, which looks where a wheel has the program.
 file(CREATE_LINK ../depthroute ${PROJECT_BINARY_DIR}/lib/depthroute SYMBOLIC)
 

@@ -8,6 +8,6 @@ file(CONFIGURE OUTPUT example_pathway_table.cpp @ONLY CONTENT "@table_text@")
 # Compiled by itself, the usual table stays behind in its library when the linker has the example's.
 set_source_files_properties(${pathway_table} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_executable(depthroute_with_example
-  examples/pathway/value_skip.cpp ${PROJECT_BINARY_DIR}/example_pathway_table.cpp src/cli/main.cpp)
+  examples/pathway/value_skip.cpp ${PROJECT_BINARY_DIR}/example_pathway_table.cpp tests/examples/main.cpp)
 set_target_properties(depthroute_with_example PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(depthroute_with_example PRIVATE depthroute_cli)

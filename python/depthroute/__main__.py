@@ -15,6 +15,9 @@ def main() -> None:
     if not (is_rank and words and words[0] in COMMANDS_FOR_RANKS):
         return _launcher.main()
     os.environ.setdefault("DEPTHROUTE_PYTHON", sys.executable)
+    # As src/cli/main.cpp does, and before torch loads OpenMP.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # Otherwise torch logs a stack trace for each call to a rank that is gone.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     try:

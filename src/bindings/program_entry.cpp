@@ -1,4 +1,4 @@
-// The command line, for a Python process that must keep running: torchrun's ranks.
+// The command line, for the program and for torchrun's ranks, which are Python processes.
 
 #include <exception>
 #include <memory>
@@ -6,6 +6,10 @@
 
 #include "cli/program.h"
 #include "distributed/process_group.h"
+
+extern "C" int depthroute_run_program(int count, const char* const* words) {
+  return depthroute::cli::run_program({words, words + count});
+}
 
 // `group` names a torch.distributed process group. `report` is given any error, and need not return.
 extern "C" int depthroute_run_rank(int count, const char* const* words, const char* group, int local_rank,

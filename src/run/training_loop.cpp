@@ -11,9 +11,9 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "infer/evaluate.h"
-#include "train/batches.h"
 #include "run/checkpoints.h"
 #include "run/interrupt.h"
+#include "train/batches.h"
 
 namespace depthroute {
 

@@ -83,9 +83,9 @@ MemoryEstimate estimate_memory(const ModelConfig& model, const TrainSettings& se
   const double logits = std::min(sizes.tokens, kLogitRows) * static_cast<double>(model.vocab) * (kWide + sizes.narrow);
   // The loss holds the head's gradient, and the head laid out for its two products.
   const double at_loss = sizes.activation_bytes + logits + (sizes.head * (kWide + (2 * sizes.narrow)));
-  // The embedding's gradient comes last, and meets the head's or the earlier passes'.
-  double at_end = 2 * kWide * sizes.head;
-  if (settings.ranks > 1) at_end += 4 * kWide * static_cast<double>(model.width * model.ffn);
+  // Besides its own shards, a rank holds the embedding's whole gradient, and the buckets that are under way.
+  const double at_end =
+      settings.ranks > 1 ? kWide * (sizes.head + (4 * static_cast<double>(model.width * model.ffn))) : 0;
 
   MemoryEstimate estimate = sizes.state();
   // A lone GPU multiplies by rounded copies of its float32 weights.

@@ -82,3 +82,12 @@ def test_a_reader_that_leaves_early_ends_the_command_quietly(program, model, tmp
         assert json.loads(process.stdout.readline())["tokens"]
         process.stdout.close()
         assert (process.wait(60), process.stderr.read()) == (-signal.SIGPIPE, b"")
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"), [({}, 1000), ({"GOMP_SPINCOUNT": "77"}, 77), ({"OMP_WAIT_POLICY": "PASSIVE"}, 0)]
+)
+def test_idle_threads_spin_only_briefly_unless_told_otherwise(depthroute, given, spins):
+    inherited = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    result = depthroute("--version", env=inherited | given | {"OMP_DISPLAY_ENV": "VERBOSE"})
+    assert f"GOMP_SPINCOUNT = '{spins}'" in result.stderr
