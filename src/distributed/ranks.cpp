@@ -27,9 +27,9 @@ int64_t Ranks::largest(int64_t value) {
 std::vector<Json> Ranks::gather(const Json& value) {
   std::string own = to_json_line(value);
   own.resize(largest(std::ssize(own)), ' ');
-  std::string all(own.size() * count(), ' ');
-  all_gather(at::from_blob(all.data(), {std::ssize(all)}, at::kByte),
-             at::from_blob(own.data(), {std::ssize(own)}, at::kByte))();
+  std::string all(own.size() * count(), '\0');
+  all.replace(own.size() * rank(), own.size(), own);
+  sum(at::from_blob(all.data(), {std::ssize(all)}, at::kByte));
   std::vector<Json> values;
   for (size_t start = 0; start < all.size(); start += own.size()) {
     values.push_back(parse_json(std::string_view(all).substr(start, own.size()), "a message from another rank"));
