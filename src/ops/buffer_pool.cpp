@@ -123,8 +123,9 @@ Pool& pool() {
 class PoolAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
-    void* data = bytes < kSmallestPooled ? c10::alloc_cpu(bytes) : pool().take(bytes);
-    return {data, data, raw_deleter(), c10::kCPU};
+    const bool is_pooled = bytes >= kSmallestPooled;
+    void* data = is_pooled ? pool().take(bytes) : c10::alloc_cpu(bytes);
+    return {data, data, is_pooled ? raw_deleter() : c10::free_cpu, c10::kCPU};
   }
 
   // oneDNN allocates through this interface, and so needs one deleter for all sizes.

@@ -173,6 +173,7 @@ TEST(Model, RefusesOptionsThatDoNotFit) {
   EXPECT_THAT(building("resformer:source=2,layers=2"), fails_with("the nearest valid value is 3"));
   EXPECT_THAT(building("resformer:layers=early"), fails_with("is not all, late"));
   EXPECT_THAT(building("delta-block:blocks=0"), fails_with("the nearest valid value is 1"));
+  EXPECT_THAT(building("delta:heads=4"), fails_with("the nearest valid value below it is 2"));
   EXPECT_THAT(building("cla:share=6"), fails_with("the nearest valid value is 5"));
   EXPECT_THAT(building("delta:partial=true"), fails_with("needs sources=blocks"));
   EXPECT_THAT(building("attnres:gate=true"), fails_with("needs read=add"));

@@ -18,6 +18,7 @@ inline const std::vector<std::string>& variants() {
       "delta-block-published:blocks=3",
       "attnres:blocks=2",
       "attnres-full",
+      "delta-block:blocks=5,heads=2,null=true",
       "route:sources=states",
       "route:sources=states,read=replace",
       "route:sources=published-blocks,read=replace",

@@ -73,7 +73,7 @@ TEST(Variant, OptionsOverrideAnAlias) {
 
 TEST(Variant, FullNameSpellsOutEveryOption) {
   EXPECT_EQ(full("delta-block+svformer"),
-            "route:sources=blocks,read=add,blocks=4,partial=false,null=false,gate=false+svformer");
+            "route:sources=blocks,read=add,blocks=4,partial=false,null=false,gate=false,heads=1+svformer");
 }
 
 TEST(Variant, OrderSpacesAndSpellingsOfNumbersDoNotMatter) {

@@ -21,6 +21,7 @@ struct Chain {
   bool gate = false;
   bool sum_sources = false;
   double query_size = 1;
+  int64_t heads = 1;
 };
 
 class Readout : public Twins {
@@ -66,7 +67,7 @@ class Readout : public Twins {
   static Op run(const Chain& chain, size_t used_outputs = SIZE_MAX) {
     return [chain, used_outputs](const Tensors& x, at::ScalarType type) {
       const std::unique_ptr<ops::Readouts> readouts =
-          ops::begin_readouts({x[0], type, chain.shape[1], chain.sum_sources});
+          ops::begin_readouts({x[0], type, chain.shape[1], chain.sum_sources, chain.heads});
       at::Tensor stream = x[1];
       Tensors outputs;
       for (size_t index = 0; index < chain.links.size(); ++index) {
@@ -119,6 +120,19 @@ TEST_P(Readout, AgreesOnAFewTokensWithoutGradients) {
     for (const at::Tensor& input : inputs) {
       if (trial % 3 == 0 && input.defined() && input.dim() == 3 && coin()) input.select(1, 0).zero_();
     }
+    expect_outputs_agree(chain, inputs);
+  }
+}
+
+TEST_P(Readout, AgreesWithSeveralHeads) {
+  for (int trial = 0; trial < 8; ++trial) {
+    const int64_t heads = trial == 0 ? 19 : between(2, 5);
+    Chain chain =
+        random_chain(between(1, 20), between(1, trial % 2 == 0 ? 150 : 32), heads * between(1, trial < 4 ? 9 : 70));
+    chain.heads = heads;
+    const Tensors inputs = random_inputs(chain);
+    expect_chain_agrees(chain, inputs);
+    const at::NoGradGuard no_gradients;
     expect_outputs_agree(chain, inputs);
   }
 }

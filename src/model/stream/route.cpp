@@ -44,6 +44,7 @@ struct RouteSettings {
         reads_unfinished_block(sources == Sources::blocks && (replace || options.boolean("partial"))),
         null(options.boolean("null")),
         gate(options.boolean("gate")),
+        heads(options.integer_within("heads", 1, config.width)),
         width(config.width),
         sublayers(2 * config.layers) {
     const int64_t blocks = options.integer("blocks");
@@ -51,6 +52,10 @@ struct RouteSettings {
     require(!options.boolean("partial") || sources == Sources::blocks, "route: partial=true needs sources=blocks");
     require(!(replace && null), "route: null=true needs read=add");
     require(!(replace && gate), "route: gate=true needs read=add");
+    int64_t divisor = heads;
+    while (width % divisor != 0) --divisor;
+    require(divisor == heads, "route: heads=", heads, " does not divide the width of ", width,
+            "; the nearest valid value below it is ", divisor);
     block_size = 2 * ((config.layers - 1) / blocks + 1);
     for (int64_t layer = 0; layer < config.layers; ++layer) {
       for (const char* sublayer : {"attn_", "mlp_"}) names.emplace_back(layer_tensor(layer, sublayer));
@@ -58,8 +63,11 @@ struct RouteSettings {
     if (replace) names.emplace_back("model.final_");
   }
 
-  // The outputs add up to the stream, so the readout can rebuild it from what it reads anyway.
-  bool sources_are_stream() const { return sources == Sources::outputs && !replace; }
+  // Outputs add up to the stream, and finished blocks to most of it. So the readout can rebuild that from what it reads
+  // anyway, and only an unfinished block is carried along.
+  bool sums_sources() const {
+    return !replace && (sources == Sources::outputs || (sources == Sources::blocks && !reads_unfinished_block));
+  }
 
   int64_t readouts() const { return std::ssize(names); }
 
@@ -68,6 +76,7 @@ struct RouteSettings {
   bool reads_unfinished_block;
   bool null;
   bool gate;
+  int64_t heads;
   int64_t width;
   int64_t sublayers;
   int64_t block_size = 0;
@@ -80,36 +89,34 @@ class RoutePass final : public StreamPass {
       : settings_(settings),
         weights_(weights),
         dtype_(dtype),
-        readouts_(
-            ops::begin_readouts({queries(), dtype, embedding.numel() / settings.width, settings.sources_are_stream()})),
+        readouts_(ops::begin_readouts(
+            {queries(), dtype, embedding.numel() / settings.width, settings.sums_sources(), settings.heads})),
         stream_(embedding),
         previous_source_(embedding) {}
 
   SublayerInput next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
     if (watch_) watch_->advance(done, output);
-    if (done == settings_.readouts()) return {final_norm(output, norm)};
-    const bool has_stream = !settings_.replace && (done == 0 || !settings_.sources_are_stream());
-    // Where the sources are made of states, the stream advances here. Elsewhere the readout does that on its way.
-    const bool reads_states = settings_.sources == Sources::states || settings_.sources == Sources::published_blocks;
-    const bool advances_here = done > 0 && (settings_.replace ? reads_states : settings_.sources == Sources::states);
-    const at::Tensor last_state = stream_;
-    if (advances_here) stream_ = ops::weighted_sum({stream_, output}, {}, at::kFloat);
-
-    const ops::ReadoutInput input = {
-        .stream = has_stream ? stream_ : at::Tensor(),
-        .update = has_stream && !advances_here ? output : at::Tensor(),
-        .source = new_source(done, output, last_state),
-        .null = settings_.null ? weights_[settings_.names[done].null] : at::Tensor(),
-        .gate = settings_.gate ? weights_[settings_.names[done].gate] : at::Tensor(),
-        .norm = norm,
-    };
+    ops::ReadoutInput input =
+        settings_.sums_sources() ? input_beside_sum(done, output) : input_beside_stream(done, output);
+    input.norm = norm;
+    if (done == settings_.readouts()) {
+      if (!settings_.sums_sources()) return {ops::add_norm(stream_, output, norm).normed};
+      // One more readout, shut by its gate, leaves the sum alone.
+      input.gate = norm.gain.new_zeros({});
+      return {readouts_->next(input).normed};
+    }
+    if (settings_.null) input.null = weights_[settings_.names[done].null];
+    if (settings_.gate) input.gate = weights_[settings_.names[done].gate];
     if (watch_) watch_->read(done, input, source_name(done), is_unfinished_block(done));
     const ops::StreamStep step = readouts_->next(input);
-    if (has_stream) stream_ = step.stream;
+    if (input.stream.defined()) stream_ = step.stream;
     return {step.normed};
   }
 
-  void show_to(Probe& probe) override { watch_ = std::make_unique<RouteWatch>(probe, queries(), stream_); }
+  void show_to(Probe& probe) override {
+    watch_ =
+        std::make_unique<RouteWatch>(probe, ops::queries_by_head(queries(), settings_.heads), settings_.heads, stream_);
+  }
 
  private:
   bool is_unfinished_block(int64_t done) const {
@@ -123,10 +130,38 @@ class RoutePass final : public StreamPass {
     return is_unfinished_block(done) ? "unfinished block" : concat("block ", done / settings_.block_size);
   }
 
-  at::Tensor final_norm(const at::Tensor& output, const ops::Norm& norm) {
-    if (!settings_.sources_are_stream()) return ops::add_norm(stream_, output, norm).normed;
-    // One more readout, shut by its gate, leaves the sum alone.
-    return readouts_->next({{}, {}, lasting(output, settings_.readouts()), {}, norm.gain.new_zeros({}), norm}).normed;
+  // Here `stream_` is only what no source holds yet.
+  ops::ReadoutInput input_beside_sum(int64_t done, const at::Tensor& output) {
+    ops::ReadoutInput input{};
+    const int64_t place = settings_.sources == Sources::outputs ? 0 : done % settings_.block_size;
+    if (done == 0) {
+      input.stream = stream_;
+      input.source = lasting(stream_, 1);
+    } else if (settings_.sources == Sources::outputs) {
+      input.source = lasting(output, done);
+    } else if (place == 1) {
+      input.stream = output.to(at::kFloat);
+    } else if (place > 1 || done == settings_.readouts()) {
+      input.stream = stream_;
+      input.update = output;
+    } else {
+      input.source = lasting(ops::weighted_sum({stream_, output}, {}, dtype_), done);
+    }
+    return input;
+  }
+
+  ops::ReadoutInput input_beside_stream(int64_t done, const at::Tensor& output) {
+    ops::ReadoutInput input{};
+    if (done == settings_.readouts()) return input;
+    // Where the sources are made of states, the stream advances here. Elsewhere the readout does that on its way.
+    const bool reads_states = settings_.sources == Sources::states || settings_.sources == Sources::published_blocks;
+    const bool advances_here = done > 0 && (settings_.replace ? reads_states : settings_.sources == Sources::states);
+    const at::Tensor last_state = stream_;
+    if (advances_here) stream_ = ops::weighted_sum({stream_, output}, {}, at::kFloat);
+    if (!settings_.replace) input.stream = stream_;
+    if (!settings_.replace && !advances_here) input.update = output;
+    input.source = new_source(done, output, last_state);
+    return input;
   }
 
   at::Tensor queries() const {
@@ -137,11 +172,11 @@ class RoutePass final : public StreamPass {
       gains.push_back(weights_[names.gain]);
     }
     const at::Tensor queries = ops::join_rows(projections).mul(ops::join_rows(gains).view({-1, settings_.width}));
-    return settings_.sources_are_stream() ? at::cat({queries, queries.new_zeros({1, settings_.width})}) : queries;
+    return settings_.sums_sources() ? at::cat({queries, queries.new_zeros({1, settings_.width})}) : queries;
   }
 
   ops::Source lasting(const at::Tensor& values, int64_t first_reader) const {
-    return {values.to(dtype_), first_reader, settings_.readouts() + (settings_.sources_are_stream() ? 1 : 0)};
+    return {values.to(dtype_), first_reader, settings_.readouts() + (settings_.sums_sources() ? 1 : 0)};
   }
 
   ops::Source new_source(int64_t done, const at::Tensor& output, const at::Tensor& last_state) {
@@ -168,7 +203,6 @@ class RoutePass final : public StreamPass {
     if (done % settings_.block_size == 0) {
       return lasting(ops::weighted_sum(std::exchange(block_terms_, {}), {}, dtype_), done);
     }
-    if (!settings_.reads_unfinished_block) return {};
     if (block_terms_.size() > 1) block_terms_ = {ops::weighted_sum(block_terms_, {}, at::kFloat)};
     return {block_terms_[0].to(dtype_), done, done + 1};
   }
@@ -246,6 +280,7 @@ PathwayDefinition route_pathway() {
               {"partial", OptionKind::boolean, "false", "also read the unfinished block (sources=blocks)"},
               {"null", OptionKind::boolean, "false", "also read a learned source (read=add)"},
               {"gate", OptionKind::boolean, "false", "scale the readout by a learned gate that starts at 0 (read=add)"},
+              {"heads", OptionKind::integer, "1", "equal slices of the width, each with its own softmax"},
           },
       .aliases =
           {

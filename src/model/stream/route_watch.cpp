@@ -6,8 +6,8 @@
 
 namespace depthroute {
 
-RouteWatch::RouteWatch(Probe& probe, at::Tensor queries, at::Tensor embedding)
-    : probe_(&probe), queries_(std::move(queries)), stream_(std::move(embedding)) {}
+RouteWatch::RouteWatch(Probe& probe, at::Tensor queries, int64_t heads, at::Tensor embedding)
+    : probe_(&probe), queries_(std::move(queries)), heads_(heads), stream_(std::move(embedding)) {}
 
 void RouteWatch::advance(int64_t done, const at::Tensor& output) {
   if (output.defined()) stream_ = stream_.add(output);
@@ -27,10 +27,11 @@ void RouteWatch::read(int64_t reader, const ops::ReadoutInput& input, const std:
   for (const Scored& scored : scored_) {
     if (reader < scored.first_reader || scored.end_reader <= reader) continue;
     sources.push_back(scored.source);
-    scores.push_back(scored.scores.select(-1, reader).expand({stream_.size(0), stream_.size(1)}));
+    scores.push_back(
+        scored.scores.narrow(-1, reader * heads_, heads_).expand({stream_.size(0), stream_.size(1), heads_}));
   }
   if (sources.empty()) return;
-  const at::Tensor weights = at::stack(scores).softmax(0);
+  const at::Tensor weights = at::stack(scores).softmax(0).mean(-1);
   for (int64_t index = 0; index < std::ssize(sources); ++index) sources[index].weights = weights[index];
   probe_->on_readout(reader, sources);
 }

@@ -14,8 +14,8 @@ namespace depthroute {
 // Shows a probe what the fused readouts never store: their weights, and the stream.
 class RouteWatch {
  public:
-  // `queries` is [readouts, width].
-  RouteWatch(Probe& probe, at::Tensor queries, at::Tensor embedding);
+  // `queries` are by head. A source's weight is shown as the mean over the heads.
+  RouteWatch(Probe& probe, at::Tensor queries, int64_t heads, at::Tensor embedding);
 
   // Takes the output of the last of `done` sublayers, if any is done.
   void advance(int64_t done, const at::Tensor& output);
@@ -25,13 +25,14 @@ class RouteWatch {
  private:
   struct Scored {
     RoutedSource source;
-    at::Tensor scores;  // [rows, length, readouts]
+    at::Tensor scores;  // [rows, length, readouts · heads]
     int64_t first_reader;
     int64_t end_reader;
   };
 
   Probe* probe_;
   at::Tensor queries_;
+  int64_t heads_;
   at::Tensor stream_;
   std::vector<Scored> scored_;
 };

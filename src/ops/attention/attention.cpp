@@ -59,7 +59,7 @@ at::Tensor attention(const at::Tensor& queries, const at::Tensor& keys, const at
   const at::Tensor starts = cpu::dense(mask.document_starts);
   const at::Tensor offsets = cpu::dense(mask.offsets);
   at::Tensor output = cpu::buffer_like(queries);
-  const at::Tensor log_totals = cpu::empty({cpu::row_count(queries)}, at::kFloat);
+  const at::Tensor logsumexp = cpu::empty({cpu::row_count(queries)}, at::kFloat);
   const cpu::Attention kernel = {.type = cpu::type_of(queries.scalar_type()),
                                  .rows = queries.size(0),
                                  .length = queries.size(1),
@@ -74,7 +74,7 @@ at::Tensor attention(const at::Tensor& queries, const at::Tensor& keys, const at
                                  .keys = heads_of(inputs[1]),
                                  .values = heads_of(inputs[2]),
                                  .output = heads_of(output),
-                                 .log_totals = cpu::floats_of(log_totals)};
+                                 .logsumexp = cpu::floats_of(logsumexp)};
   if (kernel.length == 1) {
     cpu::launch(cpu::DecodeAttention{kernel});
   } else {
@@ -83,7 +83,7 @@ at::Tensor attention(const at::Tensor& queries, const at::Tensor& keys, const at
   if (!at::GradMode::is_enabled()) return output;
 
   record("attention", {queries, keys, values}, {output},
-         [kernel, inputs, kept_alive = Tensors{output.tensor_data(), log_totals, starts}](const Tensors& gradients) {
+         [kernel, inputs, kept_alive = Tensors{output.tensor_data(), logsumexp, starts}](const Tensors& gradients) {
            const at::Tensor gradient = with_dense_heads(gradients[0]);
            Tensors results;
            for (const at::Tensor& input : inputs) results.push_back(cpu::buffer_like(input));

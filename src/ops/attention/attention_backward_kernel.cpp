@@ -1,4 +1,5 @@
-// Attention's gradients, from scores that are recomputed block by block.
+// Attention's gradients, from scores that are recomputed block by block. Within a block, each matmul works in bands of
+// a few queries or keys, which end at the diagonal.
 
 #include "ops/attention/attention_tasks.h"
 #include "ops/cpu/scratch.h"
@@ -8,9 +9,12 @@ namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
 namespace {
 
-constexpr int64_t kQueries = 64;
-constexpr int64_t kKeys = 128;
-constexpr int64_t kScoreStride = kKeys + 32;
+// A band is whole strips, and about a vector long: finer ones would not follow the diagonal any better.
+constexpr int64_t kBand = kLanes > 8 ? 24 : 12;
+constexpr int64_t kQueries = 96;
+constexpr int64_t kKeys = 192;
+constexpr int64_t kScoreStride = kKeys + 16;
+static_assert(kQueries % kBand == 0 && kKeys % kBand == 0 && kKeys % kPanel == 0);
 
 template <typename T>
 class Backward {
@@ -33,39 +37,36 @@ class Backward {
 
   void propagate(int64_t head, int64_t first, int64_t count) {
     const Attention& forward = op_.forward;
-    const T* queries = task_.at<T>(forward.queries, first, head);
     const T* gradients = task_.at<T>(op_.output_gradient, first, head);
-    const int64_t query_stride = forward.queries.position_stride;
     const int64_t gradient_stride = op_.output_gradient.position_stride;
-    const Left query_rows = left_rows(queries, query_stride, count, width_, query_rows_);
-    const Left gradient_rows = left_rows(gradients, gradient_stride, count, width_, gradient_rows_);
-    pack_columns<T>(queries, query_stride, width_, count, query_columns_.panels);
+    pack_columns<T>(task_.at<T>(forward.queries, first, head), forward.queries.position_stride, width_, count,
+                    query_columns_.panels);
     pack_columns<T>(gradients, gradient_stride, width_, count, gradient_columns_.panels);
     for (int64_t i = 0; i < count; i += kLanes) {
-      store(mean_pulls_ + i,
+      store(output_dots_ + i,
             row_dots(gradients + i * gradient_stride, gradient_stride, task_.at<T>(forward.output, first + i, head),
                      forward.output.position_stride, lesser(kLanes, count - i), width_));
     }
-
-    const int64_t end = task_.keys_end(first + count - 1);
-    for (int64_t key = 0; key < end; key += kKeys) {
-      const int64_t keys = lesser(kKeys, end - key);
-      const Extent by_key = {count, round_up(keys, kLanes), words_for<T>(width_)};
-      multiply<T>(query_rows, key_rows_.panels.from(key, 0), by_key, {scores_.data(), kScoreStride}, Write::replace);
-      multiply<T>(gradient_rows, value_rows_.panels.from(key, 0), by_key, {pulls_.data(), kScoreStride},
-                  Write::replace);
-      for (int64_t i = 0; i < count; ++i) task_.mask(scores_.data() + i * kScoreStride, first + i, key, by_key.columns);
-      for (int64_t i = 0; i < count; i += kDepth<T>) {
-        softmax_backward(i, count, by_key.columns, task_.log_totals(head, first));
+    const int64_t begin = task_.keys_of(first).begin / kKeys * kKeys;
+    const int64_t first_end = task_.keys_of(first).end;
+    const int64_t end = first_end + count - 1;
+    for (int64_t key = begin; key < end; key += kKeys) {
+      for (int64_t i = 0; i < count; i += kBand) {
+        const int64_t queries = lesser(kBand, count - i);
+        const int64_t keys = lesser(kKeys, first_end + i + queries - 1 - key);
+        if (keys > 0) propagate_to_queries({head, first + i, i, queries, key, keys}, key > begin);
       }
-      const Extent over_queries = {keys, width_, words_for<T>(count)};
-      multiply<T>(Left::of(weight_columns_.panels), gradient_columns_.panels, over_queries,
-                  {value_sums_ + key * width_, width_}, Write::add);
-      multiply<T>(Left::of(score_gradient_columns_.panels), query_columns_.panels, over_queries,
-                  {key_sums_ + key * width_, width_}, Write::add);
-      multiply<T>(Left::of(score_gradients(0), kScoreStride), key_columns_.panels.from(0, key / kDepth<T>),
-                  {count, width_, words_for<T>(keys)}, {query_sums_.data(), width_},
-                  key > 0 ? Write::add : Write::replace);
+      for (int64_t j = 0; j < lesser(kKeys, end - key); j += kBand) {
+        // The bands of queries before this one see none of these keys.
+        const int64_t i = greater(key + j + 1 - first_end, 0) / kBand * kBand;
+        const Extent extent = {lesser(kBand, end - key - j), width_, words_for<T>(count - i)};
+        const int64_t word = i / kDepth<T>;
+        multiply<T>(Left::of_columns(weights_.data() + word * kScoreStride + j, kScoreStride),
+                    gradient_columns_.panels.from(0, word), extent, {value_sums_ + (key + j) * width_, width_},
+                    Write::add);
+        multiply<T>(Left::of_columns(score_gradients_.data() + word * kScoreStride + j, kScoreStride),
+                    query_columns_.panels.from(0, word), extent, {key_sums_ + (key + j) * width_, width_}, Write::add);
+      }
     }
     for (int64_t i = 0; i < count; ++i) {
       copy(task_.at<T>(op_.query_gradient, first + i, head), query_sums_.data() + i * width_, width_);
@@ -73,35 +74,65 @@ class Backward {
   }
 
  private:
-  Operand<T>* score_gradients(int64_t query) const {
-    return reinterpret_cast<Operand<T>*>(score_gradient_rows_.data()) + query * kScoreStride;
-  }
+  struct Band {
+    int64_t head;
+    int64_t first_query;
+    int64_t place;  // of that query in its block
+    int64_t queries;
+    int64_t first_key;
+    int64_t keys;
+  };
 
-  // For one word's worth of queries, writes the softmax weights and the scores' gradients as the products take them.
-  void softmax_backward(int64_t first, int64_t count, int64_t columns, const float* log_totals) const {
+  // Also leaves the band's weights, and the gradients of its scores, for the keys and values.
+  void propagate_to_queries(const Band& band, bool has_sums) const {
+    const int64_t word = band.place / kDepth<T>;
+    // Where a word is one element, all happens in place.
+    float* scores = kDepth<T> == 1 ? weights_.data() + word * kScoreStride : band_space_.data();
+    float* dots = kDepth<T> == 1 ? score_gradients_.data() + word * kScoreStride : scores + kBand * kScoreStride;
+    auto* gradients = reinterpret_cast<Operand<T>*>(kDepth<T> == 1 ? dots : dots + kBand * kScoreStride);
+
+    const Extent by_key = {band.queries, round_up(band.keys, kLanes), words_for<T>(width_)};
+    const auto multiply_keys = [&](const HeadTensor& tensor, const PanelScratch<T>& keys, float* result) {
+      const T* rows = task_.at<T>(tensor, band.first_query, band.head);
+      multiply<T>(left_rows(rows, tensor.position_stride, band.queries, width_, row_space_),
+                  keys.panels.from(band.first_key, 0), by_key, {result, kScoreStride}, Write::replace);
+    };
+    multiply_keys(op_.forward.queries, key_rows_, scores);
+    multiply_keys(op_.output_gradient, value_rows_, dots);
+    task_.mask(scores, kScoreStride, band.first_query, band.queries, band.first_key, by_key.columns);
+
     const float scale = task_.scale();
     const float to_exponent = scale * kLog2E;
-    const bool whole_word = first + kDepth<T> <= count;
-    const int64_t last = whole_word ? kDepth<T> - 1 : 0;
-    const float log_total[2] = {log_totals[first], whole_word ? log_totals[first + last] : kInfinity};
-    const float mean_pull[2] = {mean_pulls_[first] * scale, mean_pulls_[first + last] * scale};
-    const float* scores = scores_.data() + first * kScoreStride;
-    const float* pulls = pulls_.data() + first * kScoreStride;
-    Operand<T>* rows = score_gradients(first);
-    float* weight_words = weight_columns_.panels.from(0, first / kDepth<T>).data;
-    float* gradient_words = score_gradient_columns_.panels.from(0, first / kDepth<T>).data;
-    for (int64_t i = 0; i < columns; i += kLanes) {
-      Vec weights[2] = {};
-      Vec gradients[2] = {};
-      DEPTHROUTE_UNROLL for (int64_t j = 0; j < kDepth<T>; ++j) {
-        const int64_t offset = j * last * kScoreStride + i;
-        weights[j] = power_of_two(load(scores + offset) * to_exponent - log_total[j]);
-        gradients[j] = weights[j] * (load(pulls + offset) * scale - mean_pull[j]);
-        store(rows + j * kScoreStride + i, gradients[j]);
+    const float* logsumexps = task_.logsumexp(band.head, band.first_query);
+    for (int64_t i = 0; i < band.queries; ++i) {
+      float* weights = scores + i * kScoreStride;
+      float* own = dots + i * kScoreStride;
+      const float logsumexp = logsumexps[i];
+      const float output_dot = output_dots_[band.place + i] * scale;
+      for (int64_t j = 0; j < by_key.columns; j += kLanes) {
+        const Vec weight = power_of_two(load(weights + j) * to_exponent - logsumexp);
+        const Vec gradient = weight * (load(own + j) * scale - output_dot);
+        store(weights + j, weight);
+        store(own + j, gradient);
+        if constexpr (kDepth<T> == 2) store(gradients + i * kScoreStride + j, gradient);
       }
-      const int64_t place = (i & -kPanel) * words_for<T>(kQueries) + (i & (kPanel - 1));
-      store(weight_words + place, pair_up<T>(weights[0], weights[1]));
-      store(gradient_words + place, pair_up<T>(gradients[0], gradients[1]));
+    }
+    leave_for_keys(band, scores, weights_.data() + word * kScoreStride);
+    leave_for_keys(band, dots, score_gradients_.data() + word * kScoreStride);
+    multiply<T>(Left::of(gradients, kScoreStride), key_columns_.panels.from(0, band.first_key / kDepth<T>),
+                {band.queries, width_, words_for<T>(band.keys)}, {query_sums_.data() + band.place * width_, width_},
+                has_sums ? Write::add : Write::replace);
+  }
+
+  // Makes words of a band's rows, and fills them up to the end of a band of keys, which is read whole.
+  static void leave_for_keys(const Band& band, const float* rows, float* words) {
+    const int64_t columns = round_up(band.keys, kLanes);
+    const int64_t end = round_up(band.keys, kBand);
+    for (int64_t i = 0; i < band.queries; i += kDepth<T>, rows += kDepth<T> * kScoreStride, words += kScoreStride) {
+      for (int64_t j = 0; kDepth<T> == 2 && j < columns; j += kLanes) {
+        store(words + j, pair_up<T>(load(rows + j), i + 1 < band.queries ? load(rows + kScoreStride + j) : Vec{}));
+      }
+      for (int64_t j = columns; j < end; j += kLanes) store(words + j, Vec{});
     }
   }
 
@@ -111,20 +142,18 @@ class Backward {
   int64_t span_;
   float* key_sums_;
   float* value_sums_;
-  // A weight's gradient is its pull, and the softmax subtracts the mean pull: the output's gradient · the output.
-  float mean_pulls_[kQueries] = {};
+  // The output's gradient · the output, which the softmax subtracts from its product with each value.
+  float output_dots_[kQueries] = {};
   PanelScratch<T> key_rows_{span_, width_};
   PanelScratch<T> key_columns_{width_, span_};
   PanelScratch<T> value_rows_{span_, width_};
-  PanelScratch<T> query_rows_{kQueries, width_};
-  PanelScratch<T> gradient_rows_{kQueries, width_};
   PanelScratch<T> query_columns_{width_, kQueries};
   PanelScratch<T> gradient_columns_{width_, kQueries};
-  PanelScratch<T> weight_columns_{kKeys, kQueries};
-  PanelScratch<T> score_gradient_columns_{kKeys, kQueries};
-  Scratch scores_{kQueries * kScoreStride};
-  Scratch pulls_{kQueries * kScoreStride};
-  Scratch score_gradient_rows_{kQueries * kScoreStride};
+  PanelScratch<T> row_space_{kBand, width_};
+  // A block of each, as words of queries by keys.
+  Scratch weights_{words_for<T>(kQueries) * kScoreStride};
+  Scratch score_gradients_{words_for<T>(kQueries) * kScoreStride};
+  Scratch band_space_{kDepth<T> == 1 ? 0 : 3 * kBand * kScoreStride};
   Scratch query_sums_{kQueries * width_};
 };
 

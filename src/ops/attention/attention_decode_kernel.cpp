@@ -53,10 +53,10 @@ class Decode {
     FewRows<T>(at(op_.queries, row, 0, kv_head * group_), op_.queries.head_stride, group_, op_.width)
         .dot(key_rows.data, key_rows.stride, keys, {scores.data(), kKeys}, value_rows);
     for (int64_t i = 0; i < group_; ++i) {
-      const Exponentials odds = exponentiate(scores.data() + i * kKeys, keys, to_exponent_);
+      const Exponentials exps = exponentiate(scores.data() + i * kKeys, keys, to_exponent_);
       float* statistics = partial(group * group_ + i, piece) + op_.width;
-      statistics[0] = odds.peak;
-      statistics[1] = odds.total;
+      statistics[0] = exps.peak;
+      statistics[1] = exps.total;
     }
     weigh_rows<T>({scores.data(), kKeys}, group_, value_rows.data, value_rows.stride, keys, op_.width,
                   {partial(group * group_, piece), partial_size_}, next_keys);
@@ -72,7 +72,7 @@ class Decode {
     float total = 0;
     for (int64_t piece = 0; piece < pieces; ++piece)
       total += shares.data()[piece] * partial(head, piece)[op_.width + 1];
-    op_.log_totals[head] = peak + __builtin_log2f(total);
+    op_.logsumexp[head] = peak + __builtin_log2f(total);
 
     const float* sums = partial(head, 0);
     T* output = at(op_.output, row, 0, head % op_.heads);

@@ -27,7 +27,7 @@ struct Attention {
   HeadTensor keys;
   HeadTensor values;
   HeadTensor output;
-  float* log_totals;  // [rows, heads, length]: log2 of each softmax's denominator
+  float* logsumexp;  // [rows, heads, length], to the base 2
 
   Cost cost() const {
     return {"attention", 2 * rows * heads * width * length * (2 * span - length),

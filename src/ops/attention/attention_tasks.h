@@ -15,7 +15,7 @@ struct KeyRange {
   int64_t end;
 };
 
-inline KeyRange keys_seen(const Attention& op, int64_t row, int64_t query) {
+DEPTHROUTE_INLINE KeyRange keys_seen(const Attention& op, int64_t row, int64_t query) {
   const int64_t last_offset = op.span - op.length;
   const int64_t position =
       query + (op.offsets != nullptr ? greater(lesser(op.offsets[row], last_offset), 0) : last_offset);
@@ -51,8 +51,8 @@ class AttentionTask {
            head * tensor.head_stride;
   }
 
-  float* log_totals(int64_t head, int64_t query) const {
-    return op_->log_totals + (row_ * op_->heads + head) * op_->length + query;
+  float* logsumexp(int64_t head, int64_t query) const {
+    return op_->logsumexp + (row_ * op_->heads + head) * op_->length + query;
   }
 
   // Calls body(head, first query, queries).
@@ -65,14 +65,18 @@ class AttentionTask {
     }
   }
 
-  int64_t keys_end(int64_t query) const { return keys_seen(*op_, row_, query).end; }
+  KeyRange keys_of(int64_t query) const { return keys_seen(*op_, row_, query); }
 
-  // Sets to -∞ the scores of the keys that the query does not see. `columns` is a multiple of kLanes.
-  void mask(float* scores, int64_t query, int64_t first_key, int64_t columns) const {
-    const int64_t end = keys_end(query) - first_key;
-    const int64_t begin = keys_seen(*op_, row_, query).begin - first_key;
-    for (int64_t i = begin > 0 ? 0 : greater(end, 0) / kLanes * kLanes; i < columns; i += kLanes) {
-      store(scores + i, keep_lanes(load(scores + i), begin - i, end - i, -kInfinity));
+  // Sets to -∞ the scores of the keys that `count` queries do not see. `columns` is a multiple of kLanes.
+  void mask(float* scores, int64_t stride, int64_t first_query, int64_t count, int64_t first_key,
+            int64_t columns) const {
+    for (int64_t query = first_query; query < first_query + count; ++query, scores += stride) {
+      const KeyRange seen = keys_of(query);
+      const int64_t begin = seen.begin - first_key;
+      const int64_t end = seen.end - first_key;
+      for (int64_t i = begin > 0 ? 0 : greater(end, 0) & -kLanes; i < columns; i += kLanes) {
+        store(scores + i, keep_lanes(load(scores + i), begin - i, end - i, -kInfinity));
+      }
     }
   }
 

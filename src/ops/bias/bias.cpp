@@ -7,6 +7,10 @@
 
 namespace depthroute::ops {
 
+at::Tensor add_bias_plain(const at::Tensor& input, const at::Tensor& bias) {
+  return bias.defined() ? input.add(bias).to(input.scalar_type()) : input;
+}
+
 at::Tensor cpu::bias_gradient(const at::Tensor& gradient) {
   const at::Tensor rows = gradient.contiguous();
   at::Tensor sums = empty({rows.size(-1)}, at::kFloat);

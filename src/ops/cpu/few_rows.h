@@ -106,11 +106,7 @@ class FewRows {
     }
     for (; column < depth_; column += kStep) add(column, depth_ - column);
     DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i) {
-      Vec totals = sum_each<kTileWidth>(sums[i]);
-      DEPTHROUTE_UNROLL for (int64_t lanes = kLanes; lanes > kTileWidth; lanes /= 2) {
-        const Vec twice[2] = {totals, totals};
-        totals = sum_each<2>(twice);
-      }
+      const Vec totals = fold<Sum, kTileWidth>(fold_each<Sum, kTileWidth>(sums[i]));
       DEPTHROUTE_UNROLL for (int j = 0; j < kTileWidth; ++j) results.data[i * results.stride + j * gap] = totals[j];
     }
   }
@@ -170,9 +166,9 @@ inline Exponentials exponentiate(float* scores, int64_t count, float scale) {
   const float peak = max_lanes(largest);
   Vec total{};
   for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec odds = power_of_two(load(scores + i) - peak);
-    store(scores + i, odds);
-    total += odds;
+    const Vec exps = power_of_two(load(scores + i) - peak);
+    store(scores + i, exps);
+    total += exps;
   }
   return {peak, sum_lanes(total)};
 }

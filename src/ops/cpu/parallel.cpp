@@ -24,7 +24,10 @@ void run_tasks(int64_t count, void (*function)(const void*, int64_t), const void
   struct alignas(64) Share {
     std::atomic<int64_t> taken = 0;
   };
-  std::vector<Share> shares(threads);
+  thread_local std::vector<Share> kept;
+  if (std::ssize(kept) != threads) kept = std::vector<Share>(threads);
+  Share* const shares = kept.data();
+  for (Share& share : kept) share.taken.store(0, std::memory_order_relaxed);
   std::exception_ptr failure;
 #pragma omp parallel
   try {

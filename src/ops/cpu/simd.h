@@ -227,47 +227,97 @@ DEPTHROUTE_INLINE Vec keep_lanes(Vec values, int64_t begin, int64_t end, float o
   return (lane >= static_cast<int32_t>(begin)) & (lane < static_cast<int32_t>(end)) ? values : broadcast(other);
 }
 
-DEPTHROUTE_INLINE Vec maximum(Vec a, Vec b) { return a > b ? a : b; }
+// Both give `b` if either is NaN.
+DEPTHROUTE_INLINE Vec maximum(Vec a, Vec b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return _mm256_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
 
-// Combines all lanes, and leaves the result in each.
-template <int Distance = kLanes / 2, typename Combine>
-DEPTHROUTE_INLINE Vec fold(Vec values, const Combine& combine) {
-  values = combine(values, shuffle<[](int lane) { return lane ^ Distance; }>(values, values));
-  if constexpr (Distance > 1) return fold<Distance / 2>(values, combine);
+DEPTHROUTE_INLINE Vec minimum(Vec a, Vec b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return _mm256_min_ps(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+struct Sum {
+  DEPTHROUTE_INLINE Vec operator()(Vec a, Vec b) const { return a + b; }
+};
+
+struct Max {
+  DEPTHROUTE_INLINE Vec operator()(Vec a, Vec b) const { return maximum(a, b); }
+};
+
+// Combines the lanes that are a multiple of `Period` apart, and leaves the result in each of them.
+template <typename Combine, int Period = 1>
+DEPTHROUTE_INLINE Vec fold(Vec values) {
+  if constexpr (Period < kLanes) {
+    values = fold<Combine, 2 * Period>(values);
+    return Combine()(values, shuffle<[](int lane) { return lane ^ Period; }>(values, values));
+  }
   return values;
 }
 
-DEPTHROUTE_INLINE float sum_lanes(Vec values) {
-  return fold(values, [](Vec a, Vec b) { return a + b; })[0];
-}
+DEPTHROUTE_INLINE float sum_lanes(Vec values) { return fold<Sum>(values)[0]; }
 DEPTHROUTE_INLINE float sum_lanes(VecPair pair) { return sum_lanes(pair.low + pair.high); }
-DEPTHROUTE_INLINE float max_lanes(Vec values) {
-  return fold(values, [](Vec a, Vec b) { return maximum(a, b); })[0];
+DEPTHROUTE_INLINE float max_lanes(Vec values) { return fold<Max>(values)[0]; }
+
+// The shuffles below keep within groups of four lanes, or move whole groups. Any other costs AVX2 several instructions.
+
+// Transposes each 2 × 2 square of groups of `Size` lanes.
+template <int Size>
+DEPTHROUTE_INLINE VecPair exchange(Vec a, Vec b) {
+  return {shuffle<[](int lane) { return (lane & Size) != 0 ? kLanes + lane - Size : lane; }>(a, b),
+          shuffle<[](int lane) { return (lane & Size) != 0 ? kLanes + lane : lane + Size; }>(a, b)};
 }
 
-// Lane i of the result is the sum of the lanes of vectors[i].
-template <int Count = kLanes>
-DEPTHROUTE_INLINE Vec sum_each(const Vec* vectors) {
-  if constexpr (Count == 1) {
+// Combines the lanes of each of `Count` ≥ 4 vectors, until the lanes i, i + Count, … hold what is left of vectors[i].
+// With `Done`, each given vector is the result of that for so many.
+template <typename Combine, int Count = kLanes, int Done = 1>
+DEPTHROUTE_INLINE Vec fold_each(const Vec* vectors) {
+  if constexpr (Count == Done) {
     return vectors[0];
   } else {
-    const Vec a = sum_each<Count / 2>(vectors);
-    const Vec b = sum_each<Count / 2>(vectors + Count / 2);
-    return shuffle<[](int lane) { return 2 * lane; }>(a, b) + shuffle<[](int lane) { return 2 * lane + 1; }>(a, b);
+    const Vec a = fold_each<Combine, Count / 2, Done>(vectors);
+    const Vec b = fold_each<Combine, Count / 2, Done>(vectors + Count / 2 / Done);
+    if constexpr (Count > 4) {
+      const VecPair halves = exchange<Count / 2>(a, b);
+      return Combine()(halves.low, halves.high);
+    }
+    return Combine()(shuffle<[](int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2 * kLanes; }>(a, b),
+                     shuffle<[](int lane) { return lane / 4 * 4 + lane % 2 * 2 + lane % 4 / 2 * kLanes + 1; }>(a, b));
+  }
+}
+
+template <int Size = 4>
+DEPTHROUTE_INLINE void transpose_groups(Vec (&square)[kLanes]) {
+  if constexpr (Size < kLanes) {
+    DEPTHROUTE_UNROLL for (int64_t i = 0; i < kLanes; ++i) {
+      if ((i & Size) != 0) continue;
+      const VecPair pair = exchange<Size>(square[i], square[i + Size]);
+      square[i] = pair.low;
+      square[i + Size] = pair.high;
+    }
+    transpose_groups<2 * Size>(square);
   }
 }
 
 DEPTHROUTE_INLINE void transpose(Vec (&square)[kLanes]) {
-  DEPTHROUTE_UNROLL for (int64_t round = 1; round < kLanes; round *= 2) {
+  DEPTHROUTE_UNROLL for (int round = 0; round < 2; ++round) {
     Vec zipped[kLanes];
-    DEPTHROUTE_UNROLL for (int64_t i = 0; i < kLanes / 2; ++i) {
-      const Vec a = square[i];
-      const Vec b = square[i + kLanes / 2];
-      zipped[2 * i] = shuffle<[](int lane) { return lane / 2 + lane % 2 * kLanes; }>(a, b);
-      zipped[2 * i + 1] = shuffle<[](int lane) { return kLanes / 2 + lane / 2 + lane % 2 * kLanes; }>(a, b);
+    DEPTHROUTE_UNROLL for (int64_t i = 0; i < kLanes; i += 2) {
+      const Vec a = square[i / 4 * 4 + i % 4 / 2];
+      const Vec b = square[i / 4 * 4 + i % 4 / 2 + 2];
+      zipped[i] = shuffle<[](int lane) { return lane / 4 * 4 + lane % 4 / 2 + lane % 2 * kLanes; }>(a, b);
+      zipped[i + 1] = shuffle<[](int lane) { return lane / 4 * 4 + lane % 4 / 2 + lane % 2 * kLanes + 2; }>(a, b);
     }
     DEPTHROUTE_UNROLL for (int64_t i = 0; i < kLanes; ++i) square[i] = zipped[i];
   }
+  transpose_groups(square);
 }
 
 DEPTHROUTE_INLINE Vec square_root(Vec values) {
@@ -290,19 +340,19 @@ DEPTHROUTE_INLINE Vec power_of_fraction(Vec fraction) {
   return power * fraction + 1.0F;
 }
 
-// Exactly 0 below 2^-126, so that masked scores vanish and no denormal slows a product.
+// Exactly 0 below 2^-126, so that masked scores vanish and no denormal slows a matmul.
 DEPTHROUTE_INLINE Vec power_of_two(Vec x) {
 #if defined(__AVX512F__)
   const __mmask16 normal = _mm512_cmp_ps_mask(x, broadcast(-126), _CMP_NLT_UQ);
   const Vec whole = _mm512_maskz_roundscale_ps(0xFFFF, x, _MM_FROUND_TO_NEAREST_INT);
   return _mm512_maskz_scalef_ps(normal, power_of_fraction(x - whole), whole);
 #else
-  // Adding 1.5 · 2^23 rounds to an integer, and leaves that integer in the low bits.
-  constexpr float kRounder = 12582912.0F;
-  const Vec limited = x > 127.0F ? broadcast(127) : x;
+  // Adding 1.5 · 2^23 rounds to an integer, and leaves that integer in the low bits, here with an exponent's bias.
+  constexpr float kRounder = 12582912.0F + 127;
+  const Vec limited = minimum(broadcast(127), x);
   const Vec shifted = limited + kRounder;
   const Vec power = power_of_fraction(limited - (shifted - kRounder));
-  return x < -126.0F ? Vec{} : power * as<Vec>((as<Bits>(shifted) + 127U) << 23U);
+  return x < -126.0F ? Vec{} : power * as<Vec>(as<Bits>(shifted) << 23U);
 #endif
 }
 

@@ -50,6 +50,11 @@ struct Left {
   int64_t word_step;
   int64_t panel_step;  // 0 for plain rows
 
+  // Of rows[depth][outer], where a word is one element.
+  static Left of_columns(const float* rows, int64_t stride) {
+    return {reinterpret_cast<const char*>(rows), 4, 4 * stride, 0};
+  }
+
   static Left of(Panels panels) {
     return {reinterpret_cast<const char*>(panels.data), 4, 4 * kPanel, 4 * kPanel * panels.words};
   }
@@ -72,6 +77,33 @@ Left left_rows(const T* source, int64_t stride, int64_t rows, int64_t depth, con
   return Left::of(space.panels);
 }
 
+// The right operand: panels, or float32 rows that are one word each. Steps are in words.
+struct Right {
+  Right(Panels panels) : data(panels.data), word_step(kPanel), panel_step(kPanel * panels.words) {}
+  Right(const float* rows, int64_t stride) : data(rows), word_step(stride), panel_step(kPanel) {}
+
+  // From a multiple of kPanel and a word on.
+  Right from(int64_t outer, int64_t word) const {
+    Right rest = *this;
+    rest.data += outer / kPanel * panel_step + word * word_step;
+    return rest;
+  }
+
+  const float* data;
+  int64_t word_step;
+  int64_t panel_step;
+};
+
+// source[depth][outer] as a right operand: where it lies if possible, and otherwise packed into `space`.
+template <typename T>
+Right right_columns(const T* source, int64_t stride, int64_t outer, int64_t depth, const PanelScratch<T>& space) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (outer % kLanes == 0) return {source, stride};
+  }
+  pack_columns<T>(source, stride, outer, depth, space.panels);
+  return space.panels;
+}
+
 struct Extent {
   int64_t rows;
   int64_t columns;
@@ -82,7 +114,7 @@ enum class Write : std::uint8_t { replace, add };
 
 // result[i][j] = Σ left[i][·] · right[j][·]. Only a float32 result can be added to.
 template <typename T>
-void multiply(Left left, Panels right, Extent extent, Rows result, Write write);
+void multiply(Left left, Right right, Extent extent, Rows result, Write write);
 
 }  // namespace DEPTHROUTE_ISA
 }  // namespace depthroute::ops::cpu

@@ -7,11 +7,12 @@ namespace {
 constexpr int kPanelVectors = kPanel / kLanes;
 constexpr int64_t kLongProduct = 64;
 
-struct RegisterTile {
+// The tiles of one strip of rows. Steps are in bytes.
+struct Strip {
   const char* left;
   int64_t row_step;
   int64_t word_step;
-  const float* right;
+  Right right;
   int64_t words;
   char* result;
   int64_t result_step;
@@ -20,63 +21,81 @@ struct RegisterTile {
   Write write;
 };
 
-template <typename Result, bool Add, bool Whole = false, int Height, int Width>
-DEPTHROUTE_INLINE void write_tile(const RegisterTile& tile, const Vec (&sums)[Height][Width]) {
-  const int64_t columns = tile.columns;
-  if constexpr (!Whole && Width % 2 == 0) {
-    if (columns == Width * kLanes) return write_tile<Result, Add, true>(tile, sums);
-  }
-  char* result = tile.result;
-  const int64_t step = tile.result_step;
+template <typename Result, bool Add, int Height, int Width>
+DEPTHROUTE_INLINE void write_tile(char* result, int64_t step, int64_t columns, const Vec (&sums)[Height][Width]) {
   DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i, result += step) {
     DEPTHROUTE_UNROLL for (int j = 0; j < Width; j += 2) {
       Result* target = reinterpret_cast<Result*>(result) + j * kLanes;
       const VecPair pair = {sums[i][j], j + 1 < Width ? sums[i][j + 1] : Vec{}};
-      const int64_t count = Whole || j + 2 < Width ? 2 * kLanes : columns - j * kLanes;
+      const int64_t count = j + 2 < Width ? 2 * kLanes : columns - j * kLanes;
       store(target, Add ? pair + load_pair(target, count) : pair, count);
     }
   }
 }
 
+// `columns` of the strip, from the panel at `right` on.
 template <typename T, int Height, int Width>
-void multiply_registers(const RegisterTile& tile) {
+DEPTHROUTE_INLINE void multiply_tile(const Strip& strip, const float* right, char* result, int64_t columns) {
   // Short products work on scratch space, which is in the cache.
-  if (tile.words >= kLongProduct) {
-    const int64_t result_bytes = tile.columns * element_bytes(tile.type);
+  if (strip.words >= kLongProduct) {
     DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i) {
-      for (int64_t byte = 0; byte < result_bytes; byte += 64)
-        __builtin_prefetch(tile.result + i * tile.result_step + byte, 1);
+      DEPTHROUTE_UNROLL for (int64_t column = 0; column < Width * kLanes; column += 16) {
+        __builtin_prefetch(result + i * strip.result_step + column * element_bytes(strip.type), 1);
+      }
     }
   }
   Vec sums[Height][Width] = {};
-  const char* left = tile.left;
-  const float* right = tile.right;
-  for (const float* end = right + tile.words * kPanel; right != end; right += kPanel, left += tile.word_step) {
-    Vec columns[Width];
-    DEPTHROUTE_UNROLL for (int j = 0; j < Width; ++j) columns[j] = load(right + j * kLanes);
+  const char* left = strip.left;
+  const int64_t row_step = strip.row_step;
+  const int64_t left_step = strip.word_step;
+  const int64_t right_step = strip.right.word_step;
+  int64_t words = strip.words;
+  do {
+    Vec values[Width];
+    DEPTHROUTE_UNROLL for (int j = 0; j < Width; ++j) values[j] = load(right + j * kLanes);
     DEPTHROUTE_UNROLL for (int i = 0; i < Height; ++i) {
-      const Vec word = broadcast_word(left + i * tile.row_step);
-      DEPTHROUTE_UNROLL for (int j = 0; j < Width; ++j) sums[i][j] = multiply_add<T>(sums[i][j], word, columns[j]);
+      const Vec word = broadcast_word(left + i * row_step);
+      DEPTHROUTE_UNROLL for (int j = 0; j < Width; ++j) sums[i][j] = multiply_add<T>(sums[i][j], word, values[j]);
     }
-  }
-  if (tile.type == Type::bf16) {
-    write_tile<Bf16, false>(tile, sums);
-  } else if (tile.write == Write::add) {
-    write_tile<float, true>(tile, sums);
+    left += left_step;
+    right += right_step;
+  } while (--words > 0);
+  if (strip.type == Type::bf16) {
+    write_tile<Bf16, false>(result, strip.result_step, columns, sums);
+  } else if (strip.write == Write::add) {
+    write_tile<float, true>(result, strip.result_step, columns, sums);
   } else {
-    write_tile<float, false>(tile, sums);
+    write_tile<float, false>(result, strip.result_step, columns, sums);
   }
 }
 
-template <typename T, int Height = kStrip, int Width = kPanelVectors>
-DEPTHROUTE_INLINE void multiply_fitting(const RegisterTile& tile, int64_t height) {
-  if constexpr (Height > 1) {
-    if (height < Height) return multiply_fitting<T, Height - 1, Width>(tile, height);
-  }
+template <typename T, int Height, int Width = kPanelVectors>
+[[gnu::noinline]] void multiply_edge(const Strip& strip, const float* right, char* result, int64_t columns) {
   if constexpr (Width > 1) {
-    if (tile.columns <= (Width - 1) * kLanes) return multiply_fitting<T, Height, Width - 1>(tile, height);
+    if (columns <= (Width - 1) * kLanes) return multiply_edge<T, Height, Width - 1>(strip, right, result, columns);
   }
-  multiply_registers<T, Height, Width>(tile);
+  multiply_tile<T, Height, Width>(strip, right, result, columns);
+}
+
+template <typename T, int Height>
+[[gnu::noinline]] void multiply_strip(const Strip& strip) {
+  const float* right = strip.right.data;
+  char* result = strip.result;
+  int64_t columns = strip.columns;
+  for (; columns >= kPanel; columns -= kPanel) {
+    multiply_tile<T, Height, kPanelVectors>(strip, right, result, kPanel);
+    right += strip.right.panel_step;
+    result += kPanel * element_bytes(strip.type);
+  }
+  if (columns > 0) multiply_edge<T, Height>(strip, right, result, columns);
+}
+
+template <typename T, int Height = kStrip>
+DEPTHROUTE_INLINE void multiply_fitting(const Strip& strip, int64_t height) {
+  if constexpr (Height > 1) {
+    if (height < Height) return multiply_fitting<T, Height - 1>(strip, height);
+  }
+  multiply_strip<T, Height>(strip);
 }
 
 // A strip of one or two rows cannot hide the products' latency, so the last two strips share their rows evenly.
@@ -140,22 +159,25 @@ void pack_columns(const Stored* source, int64_t stride, int64_t outer, int64_t d
 }
 
 template <typename T>
-void multiply(Left left, Panels right, Extent extent, Rows result, Write write) {
-  const int64_t element = element_bytes(result.type);
-  RegisterTile tile = {nullptr, left.row_step, left.word_step, nullptr, extent.words, nullptr, result.stride * element,
-                       0,       result.type,   write};
+void multiply(Left left, Right right, Extent extent, Rows result, Write write) {
+  Strip strip = {nullptr,
+                 left.row_step,
+                 left.word_step,
+                 right,
+                 extent.words,
+                 static_cast<char*>(result.data),
+                 result.stride * element_bytes(result.type),
+                 extent.columns,
+                 result.type,
+                 write};
   const int64_t block = left.panel_step == 0 ? extent.rows : kPanel;
   for (int64_t first = 0; first < extent.rows; first += block, left.data += left.panel_step) {
     const int64_t rows = lesser(block, extent.rows - first);
     for (int64_t i = 0, height = 0; i < rows; i += height) {
       height = strip_height(rows - i);
-      tile.left = left.data + i * left.row_step;
-      for (int64_t column = 0; column < extent.columns; column += kPanel) {
-        tile.right = right.from(column, 0).data;
-        tile.result = static_cast<char*>(result.data) + (first + i) * tile.result_step + column * element;
-        tile.columns = lesser(kPanel, extent.columns - column);
-        multiply_fitting<Operand<T>>(tile, height);
-      }
+      strip.left = left.data + i * left.row_step;
+      multiply_fitting<Operand<T>>(strip, height);
+      strip.result += height * strip.result_step;
     }
   }
 }
@@ -168,8 +190,8 @@ template void pack_columns<float>(const float*, int64_t, int64_t, int64_t, Panel
 template void pack_columns<float>(const Bf16*, int64_t, int64_t, int64_t, Panels);
 template void pack_columns<Bf16>(const float*, int64_t, int64_t, int64_t, Panels);
 template void pack_columns<Bf16>(const Bf16*, int64_t, int64_t, int64_t, Panels);
-template void multiply<float>(Left, Panels, Extent, Rows, Write);
-template void multiply<Bf16>(Left, Panels, Extent, Rows, Write);
+template void multiply<float>(Left, Right, Extent, Rows, Write);
+template void multiply<Bf16>(Left, Right, Extent, Rows, Write);
 
 }  // namespace DEPTHROUTE_ISA
 }  // namespace depthroute::ops::cpu

@@ -104,11 +104,11 @@ template <typename T>
     int64_t column = 0;
     for (; column + kStep <= width; column += kStep) add(column, kStep);
     if (column < width) add(column, width - column);
-    return sum_each<4>(sums);
+    return fold_each<Sum, 4>(sums);
   };
   Vec quarters[kLanes / 4];
   DEPTHROUTE_UNROLL for (int64_t i = 0; i < kLanes / 4; ++i) quarters[i] = four_rows(4 * i);
-  return keep_lanes(sum_each<kLanes / 4>(quarters), 0, rows, 0);
+  return keep_lanes(fold_each<Sum, kLanes, 4>(quarters), 0, rows, 0);
 }
 
 }  // namespace DEPTHROUTE_ISA

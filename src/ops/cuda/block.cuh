@@ -79,18 +79,18 @@ struct RunningSoftmax {
   // The factors for what was summed so far, and for what comes with this score.
   struct Step {
     float old_share;
-    float odds;
+    float weight;
   };
 
   DEPTHROUTE_DEVICE Step add(float score, float count = 1) {
     const float higher = fmaxf(peak, score);
     const Step step = {fast_exp(peak - higher), fast_exp(score - higher)};
     peak = higher;
-    total = total * step.old_share + count * step.odds;
+    total = total * step.old_share + count * step.weight;
     return step;
   }
 
-  DEPTHROUTE_DEVICE float log_total() const { return peak + logf(total); }
+  DEPTHROUTE_DEVICE float logsumexp() const { return peak + logf(total); }
 };
 
 template <Format F>

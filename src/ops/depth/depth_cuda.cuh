@@ -1,6 +1,6 @@
 #pragma once
 
-// The forward pass reads each source once, under a running softmax. The backward pass needs the mean of the pulls
+// The forward pass reads each source once, under a running softmax. The backward pass needs the mean of the dots
 // before it can finish any source, and so reads them twice.
 
 #include "ops/cuda/block.cuh"
@@ -44,7 +44,7 @@ DEPTHROUTE_DEVICE void run(const AttendToDepth& op, const Block<F>& block) {
       if (thread_index() == 0) weights[index] = score;
       const RunningSoftmax::Step step = softmax.add(score);
       each_pack([&](int64_t column, const Values& values) {
-        sum.set(column, (index > 0 ? sum.get(column) : Values{}) * step.old_share + values * step.odds);
+        sum.set(column, (index > 0 ? sum.get(column) : Values{}) * step.old_share + values * step.weight);
       });
     });
     const float share = fast_inverse(softmax.total);
@@ -65,13 +65,12 @@ DEPTHROUTE_DEVICE void run(const AttendToDepthBackward& op, const Block<F>& bloc
     const int64_t start = token * block.grid.width;
     const float* weights = sources.weights + token * sources.table.count;
     const auto gradient_at = [&](int64_t column) { return block.load(op.mix_gradient, start + column); };
-    float mean_pull = 0;
+    float mix_dot = 0;
     each_source(sources, block, start, [&](int index, const auto& each_pack) {
-      each_pack([&](int64_t column, const Values& values) {
-        mean_pull += weights[index] * dot(values, gradient_at(column));
-      });
+      each_pack(
+          [&](int64_t column, const Values& values) { mix_dot += weights[index] * dot(values, gradient_at(column)); });
     });
-    mean_pull = block.sum(mean_pull);
+    mix_dot = block.sum(mix_dot);
 
     each_source(sources, block, start, [&](int index, const auto& each_pack) {
       Pack<4> sums{};
@@ -82,7 +81,7 @@ DEPTHROUTE_DEVICE void run(const AttendToDepthBackward& op, const Block<F>& bloc
       sums = block.sums(sums);
       const float scale = block.inverse_rms(sums[0], sources.eps);
       const float weight = weights[index];
-      const float along_query = weight * (sums[2] - mean_pull) * scale;
+      const float along_query = weight * (sums[2] - mix_dot) * scale;
       const float shrink = block.mean_of(along_query * sums[1] * scale * scale);
       void* result = entry_of(sources.table, index).gradient;
       each_pack([&](int64_t column, const Values& values) {

@@ -12,25 +12,25 @@ namespace {
 struct Measures {
   float score;
   float inverse_rms;
-  float pull;  // its product with the mix's gradient, if there is one
+  float dot;  // its product with the mix's gradient, if there is one
 };
 
-template <typename T, bool Pulled>
+template <typename T, bool Dotted>
 DEPTHROUTE_INLINE Measures measure(const DepthSources& sources, int64_t index, int64_t token, const T* gradient) {
   const T* values = row<T>(sources.rows[index], token);
   VecPair squares{};
   VecPair products{};
-  VecPair pulls{};
+  VecPair dots{};
   for_vector_pairs(sources.width, [&, width = sources.width, query = sources.query](int64_t i, int64_t count) {
     // Dozens of streams are too many for the hardware's prefetcher.
     prefetch(values + width + i, 2 * kLanes);
     const VecPair value = load_pair(values + i, count);
     squares = squares + value * value;
     products = products + value * load_pair(query + i, count);
-    if constexpr (Pulled) pulls = pulls + value * load_pair(gradient + i, count);
+    if constexpr (Dotted) dots = dots + value * load_pair(gradient + i, count);
   });
   const float scale = inverse_rms(sum_lanes(squares), sources.width, sources.eps);
-  return {sum_lanes(products) * scale, scale, Pulled ? sum_lanes(pulls) : 0};
+  return {sum_lanes(products) * scale, scale, Dotted ? sum_lanes(dots) : 0};
 }
 
 void softmax_in_place(float* scores, int64_t size) {
@@ -38,9 +38,9 @@ void softmax_in_place(float* scores, int64_t size) {
   for (int64_t i = 0; i < size; ++i) peak = scores[i] > peak ? scores[i] : peak;
   Vec total{};
   for_vectors(size, [&](int64_t i, int64_t count) {
-    const Vec odds = keep_lanes(exponential(load(scores + i, count) - peak), 0, count, 0);
-    store(scores + i, odds, count);
-    total += odds;
+    const Vec exps = keep_lanes(exponential(load(scores + i, count) - peak), 0, count, 0);
+    store(scores + i, exps, count);
+    total += exps;
   });
   const float share = 1 / sum_lanes(total);
   for (int64_t i = 0; i < size; ++i) scores[i] *= share;
@@ -67,15 +67,15 @@ void attend_backward(const AttendToDepthBackward& op, int64_t token, Measures* m
   const DepthSources sources = op.sources;
   const float* weights = sources.weights + token * sources.count;
   const T* gradient = row<T>(op.gradient, token);
-  float mean_pull = 0;
+  float mix_dot = 0;
   for (int64_t index = 0; index < sources.count; ++index) {
     measures[index] = measure<T, true>(sources, index, token, gradient);
-    mean_pull += weights[index] * measures[index].pull;
+    mix_dot += weights[index] * measures[index].dot;
   }
   for (int64_t index = 0; index < sources.count; ++index) {
     const Measures& measured = measures[index];
     const float weight = weights[index];
-    const float along_query = weight * (measured.pull - mean_pull) * measured.inverse_rms;
+    const float along_query = weight * (measured.dot - mix_dot) * measured.inverse_rms;
     const float shrink = along_query * measured.score * measured.inverse_rms / static_cast<float>(sources.width);
     const T* values = row<T>(sources.rows[index], token);
     T* result = row<T>(op.source_gradients[index], token);

@@ -1,11 +1,16 @@
 #include "ops/gelu/gelu.h"
 
+#include <ATen/ops/gelu.h>
 #include "ops/autograd.h"
 #include "ops/cpu/tensors.h"
 #include "ops/expect.h"
 #include "ops/gelu/gelu_kernel.h"
 
 namespace depthroute::ops {
+
+at::Tensor gelu_plain(const at::Tensor& input, const at::Tensor& bias) {
+  return at::gelu(input.add(bias), "tanh").to(input.scalar_type());
+}
 
 at::Tensor gelu(const at::Tensor& input, const at::Tensor& bias) {
   require(bias.defined(), "gelu: the bias is missing");

@@ -17,7 +17,7 @@ Factor as_right(const Matrix& matrix) { return as_left(matrix.t()); }
 
 void check(const Factor& left, int64_t depth, int64_t columns, const Matrix& result) {
   require(left.depth == depth && result.height == left.outer && result.width == columns && !result.transposed,
-          "gemm: ", left.outer, " x ", left.depth, " times ", depth, " x ", columns, " cannot give ", result.height,
+          "matmul: ", left.outer, " x ", left.depth, " times ", depth, " x ", columns, " cannot give ", result.height,
           " x ", result.width);
 }
 
@@ -45,21 +45,26 @@ RightFactor::RightFactor(const Matrix& matrix, Type compute)
   launch(PackRight{as_right(matrix), compute, floats_of(packed_)});
 }
 
-void RightFactor::multiply(const Matrix& left, const Matrix& result, bool add_to_result) const {
+void RightFactor::multiply(const Matrix& left, const Matrix& result) const {
   check(as_left(left), depth_, columns_, result);
-  require(left.rows.type == compute_ && (!add_to_result || result.rows.type == Type::f32),
-          "gemm: the types do not fit");
-  launch(Gemm{as_left(left), floats_of(packed_), columns_, result.rows, add_to_result});
+  require(left.rows.type == compute_ && !left.transposed, "matmul: the left factor does not fit");
+  launch(Gemm{as_left(left), floats_of(packed_), columns_, result.rows});
 }
 
-void matmul(const Matrix& left, const Matrix& right, const Matrix& result, bool accumulate) {
-  if (accumulate || left.height > kMostThinRows || left.transposed || !right.transposed ||
-      left.rows.type != right.rows.type) {
-    RightFactor(right, left.rows.type).multiply(left, result, accumulate);
+void matmul(const Matrix& left, const Matrix& right, const Matrix& result) {
+  if (left.height > kMostThinRows || left.transposed || !right.transposed || left.rows.type != right.rows.type) {
+    RightFactor(right, left.rows.type).multiply(left, result);
     return;
   }
   check(as_left(left), right.width, right.height, result);
   launch(ThinGemm{as_left(left), as_right(right), result.rows});
+}
+
+void weight_gradient(const Matrix& output_gradient, const Matrix& input, const Matrix& result, bool accumulate) {
+  check(as_left(output_gradient.t()), input.height, input.width, result);
+  require(output_gradient.rows.type == input.rows.type && result.rows.type == Type::f32,
+          "matmul: the types do not fit");
+  launch(GradientGemm{as_left(output_gradient.t()), as_right(input), result.rows, accumulate});
 }
 
 }  // namespace depthroute::ops::cpu

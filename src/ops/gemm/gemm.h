@@ -29,8 +29,8 @@ class RightFactor {
  public:
   RightFactor(const Matrix& matrix, Type compute);
 
-  // result = left · matrix, or result += left · matrix for a float32 result.
-  void multiply(const Matrix& left, const Matrix& result, bool add_to_result = false) const;
+  // result = left · matrix.
+  void multiply(const Matrix& left, const Matrix& result) const;
 
  private:
   at::Tensor packed_;
@@ -40,6 +40,9 @@ class RightFactor {
 };
 
 // result = left · right, computed in the left factor's type.
-void matmul(const Matrix& left, const Matrix& right, const Matrix& result, bool accumulate = false);
+void matmul(const Matrix& left, const Matrix& right, const Matrix& result);
+
+// Sets the float32 result to output_gradientᵀ · input, or adds that to it. Both factors have a row for each token.
+void weight_gradient(const Matrix& output_gradient, const Matrix& input, const Matrix& result, bool accumulate);
 
 }  // namespace depthroute::ops::cpu

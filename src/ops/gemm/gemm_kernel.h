@@ -29,23 +29,37 @@ struct PackRight {
   float* packed;
 
   Cost cost() const {
-    return {"gemm: packing", 0, factor.bytes() + factor.outer * factor.depth * element_bytes(compute)};
+    return {"matmul: packing", 0, factor.bytes() + factor.outer * factor.depth * element_bytes(compute)};
   }
   template <Isa>
   void run() const;
 };
 
-// result[i][j] = Σ left[i][·] · right[j][·], computed in the left factor's type.
+// result[i][j] = Σ left[i][·] · right[j][·], computed in the type of the left factor, which is plain rows.
 struct Gemm {
   Factor left;
   float* packed_right;
   int64_t columns;
   Rows result;
-  bool add_to_result;
 
   Cost cost() const {
-    return {left.transposed ? "gemm: weight gradients" : "gemm: activations", 2 * left.outer * left.depth * columns,
+    return {"matmul: activations", 2 * left.outer * left.depth * columns,
             left.bytes() + columns * (left.depth * bytes_in(left.rows) + left.outer * bytes_in(result))};
+  }
+  template <Isa>
+  void run() const;
+};
+
+// The same for a weight's gradient. Both factors are stored as [depth][outer], in one type, and the result is float32.
+struct GradientGemm {
+  Factor left;
+  Factor right;
+  Rows result;
+  bool accumulate;
+
+  Cost cost() const {
+    return {"matmul: weight gradients", 2 * left.outer * left.depth * right.outer,
+            left.bytes() + right.bytes() + left.outer * right.outer * bytes_in(result)};
   }
   template <Isa>
   void run() const;
@@ -58,7 +72,7 @@ struct ThinGemm {
   Rows result;
 
   Cost cost() const {
-    return {"gemm: few rows", 2 * left.outer * left.depth * right.outer, left.bytes() + right.bytes()};
+    return {"matmul: few rows", 2 * left.outer * left.depth * right.outer, left.bytes() + right.bytes()};
   }
   template <Isa>
   void run() const;

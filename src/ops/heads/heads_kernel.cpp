@@ -49,9 +49,9 @@ class HeadRun {
         store(gain_sums + i, load(gain_sums + i, count) + product, count);
         along += product * load(gain_ + i, count);
       });
-      const float pull = sum_lanes(along) * (scale / static_cast<float>(width_));
+      const float shrink = sum_lanes(along) * (scale / static_cast<float>(width_));
       for_vectors(width_, [&](int64_t i, int64_t count) {
-        const Vec gradient = load(turned + i, count) * load(gain_ + i, count) - load(input_ + start + i, count) * pull;
+        const Vec gradient = load(turned + i, count) * load(gain_ + i, count) - load(input_ + start + i, count) * shrink;
         store(input_gradient + start + i, gradient * scale, count);
       });
     });

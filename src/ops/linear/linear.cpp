@@ -35,8 +35,8 @@ at::Tensor linear_cpu(const at::Tensor& input, const Weight& weight, at::ScalarT
     const bool same_type = gradients[0].scalar_type() == rows.scalar_type();
     const at::Tensor gradient = (same_type ? gradients[0] : gradients[0].to(rows.scalar_type())).contiguous();
     weight.write_gradient([&](int64_t first_row, const at::Tensor& sum, bool accumulate) {
-      cpu::matmul(Matrix::of(gradient).stored_columns(first_row, sum.size(0)).t(), Matrix::of(rows), Matrix::of(sum),
-                  accumulate);
+      cpu::weight_gradient(Matrix::of(gradient).stored_columns(first_row, sum.size(0)), Matrix::of(rows),
+                           Matrix::of(sum), accumulate);
     });
     Tensors results(1 + weight.parts().size());
     // Last, so that the next op finds it in the cache.

@@ -69,8 +69,7 @@ Projection project(const at::Tensor& hidden, const Weight& weight, const at::Ten
     const Matrix gradients = {cpu::rows_of(logit_gradients), count, vocabulary};
     to_hidden->multiply(gradients, Matrix::of(result.hidden_gradient).stored_rows(first, count));
     if (!result.head_gradient.defined()) continue;
-    cpu::RightFactor(rows.stored_rows(first, count), rows.rows.type)
-        .multiply(gradients.t(), Matrix::of(result.head_gradient), first > 0);
+    cpu::weight_gradient(gradients, rows.stored_rows(first, count), Matrix::of(result.head_gradient), first > 0);
   }
   return result;
 }

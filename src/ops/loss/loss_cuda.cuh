@@ -28,7 +28,7 @@ DEPTHROUTE_DEVICE void run(const SoftmaxLoss& op, const Block<F>& block) {
       own.add(peak, sum_of(pack_of<kLanes>([&](int i) { return fast_exp(logits[i] - peak); })));
     });
     const RunningSoftmax all = block.template join<1>(own, block.partials);
-    if (thread_index() == 0) op.log_probabilities[token] = target < 0 ? 0 : chosen - all.log_total();
+    if (thread_index() == 0) op.log_probabilities[token] = target < 0 ? 0 : chosen - all.logsumexp();
     if (op.gain == 0) return;
 
     const float gain = target < 0 ? 0 : op.gain;

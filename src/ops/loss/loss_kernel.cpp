@@ -25,9 +25,9 @@ void loss_row(const SoftmaxLoss& op, int64_t token) {
   const float target_logit = logits[target] - peak;
   Vec totals{};
   for_vectors(op.vocabulary, [&](int64_t i, int64_t count) {
-    const Vec odds = exponential(load(logits + i, count) - peak);
-    store(logits + i, odds, count);
-    totals += count < kLanes ? keep_lanes(odds, 0, count, 0) : odds;
+    const Vec exps = exponential(load(logits + i, count) - peak);
+    store(logits + i, exps, count);
+    totals += count < kLanes ? keep_lanes(exps, 0, count, 0) : exps;
   });
   const float total = sum_lanes(totals);
   op.log_probabilities[token] = target_logit - __builtin_logf(total);

@@ -1,3 +1,4 @@
+#include "ops/norm/norm.h"
 #include "ops/autograd.h"
 #include "ops/bias/bias.h"
 #include "ops/cpu/tensors.h"
@@ -6,6 +7,19 @@
 #include "ops/norm/norm_call.h"
 
 namespace depthroute::ops {
+
+at::Tensor unit_rms(const at::Tensor& x, double eps) {
+  const at::Tensor wide = x.to(at::kFloat);
+  return wide.mul(wide.square().mean(-1, /*keepdim=*/true).add(eps).rsqrt());
+}
+
+StreamStep add_norm_plain(const at::Tensor& stream, const at::Tensor& update, const Norm& norm) {
+  const at::Tensor sum = update.defined() ? stream.add(update) : stream;
+  const at::Tensor scaled =
+      unit_rms(norm.centered ? sum.sub(sum.mean(-1, /*keepdim=*/true)) : sum, norm.eps).mul(norm.gain);
+  return {sum, (norm.bias.defined() ? scaled.add(norm.bias) : scaled).to(norm.dtype)};
+}
+
 namespace cpu {
 
 SavedNorm checked_norm(const at::Tensor& normed, const at::Tensor& stream, const at::Tensor& update, const Norm& norm) {
@@ -56,7 +70,9 @@ NormBackwardCall::NormBackwardCall(const SavedNorm& saved, const at::Tensor& new
   if (saved.has_stream)
     stream_gradient = passes_through ? reuse_or_empty(new_stream_gradient) : empty(saved.unit.sizes(), at::kFloat);
   dense_new_stream_gradient = dense(new_stream_gradient);
-  if (saved.has_update) update_gradient = buffer_like(saved.unit);
+  // In float32 one tensor serves both.
+  const bool is_shared = stream_gradient.defined() && saved.unit.scalar_type() == at::kFloat;
+  if (saved.has_update) update_gradient = is_shared ? stream_gradient : buffer_like(saved.unit);
   if (saved.has_bias) bias_gradient = cpu::bias_gradient(dense_normed_gradient);
   kernel = {.tokens = row_count(saved.unit),
             .width = saved.unit.size(-1),
@@ -66,7 +82,7 @@ NormBackwardCall::NormBackwardCall(const SavedNorm& saved, const at::Tensor& new
             .inverse_rms = floats_of(saved.inverse_rms),
             .gain = floats_of(saved.gain),
             .stream_gradient = rows_of(stream_gradient),
-            .update_gradient = rows_of(update_gradient),
+            .update_gradient = is_shared ? Rows() : rows_of(update_gradient),
             .gain_gradient = floats_of(gain_gradient),
             .centered = saved.centered};
 }
@@ -76,15 +92,17 @@ NormBackwardCall::NormBackwardCall(const SavedNorm& saved, const at::Tensor& new
 StreamStep add_norm(const at::Tensor& stream, const at::Tensor& update, const Norm& norm) {
   if (cuda::has_kernels_for(stream)) return cuda::add_norm(stream, update, norm);
   if (!cpu::has_kernels_for(stream) || norm.dtype == at::kHalf) return add_norm_plain(stream, update, norm);
-  const Tensors inputs = {stream, update, norm.gain, norm.bias};
+  const Tensors inputs = at::GradMode::is_enabled() ? Tensors{stream, update, norm.gain, norm.bias} : Tensors();
   const cpu::NormCall call(stream.sizes(), stream, update, norm, needs_gradient(inputs));
   cpu::launch(call.kernel);
+  StreamStep step = {update.defined() ? call.new_stream : stream, call.normed};
+  if (inputs.empty()) return step;
   record("add_norm", inputs, {call.new_stream, call.normed}, [saved = call.saved](const Tensors& gradients) {
     const cpu::NormBackwardCall backward(saved, gradients[0], gradients[1]);
     cpu::launch(backward.kernel);
     return Tensors{backward.stream_gradient, backward.update_gradient, backward.gain_gradient, backward.bias_gradient};
   });
-  return {update.defined() ? call.new_stream : stream, call.normed};
+  return step;
 }
 
 }  // namespace depthroute::ops

@@ -27,7 +27,7 @@ NormCall::NormCall(const char* name, const at::Tensor& like, const at::Tensor& s
 }
 
 NormGradients norm_backward(const cpu::SavedNorm& saved, const at::Tensor& new_stream_gradient,
-                            const at::Tensor& normed_gradient, const at::Tensor& mix, const at::Tensor& mean_pulls) {
+                            const at::Tensor& normed_gradient, const at::Tensor& mix, const at::Tensor& mix_dots) {
   const at::Tensor& unit = saved.unit;
   const int64_t width = unit.size(-1);
   NormGradients result;
@@ -44,7 +44,7 @@ NormGradients norm_backward(const cpu::SavedNorm& saved, const at::Tensor& new_s
                                                       .stream_gradient = call.write_floats(result.stream),
                                                       .update_gradient = call.write(result.update),
                                                       .mix = call.write(mix),
-                                                      .mean_pulls = call.scalars(mean_pulls)},
+                                                      .mix_dots = call.scalars(mix_dots)},
                                       {.sums = saved.has_bias ? 2 * width : width});
   result.gain = sums.narrow(0, 0, width);
   if (saved.has_bias) result.bias = sums.narrow(0, width, width);

@@ -79,7 +79,7 @@ DEPTHROUTE_DEVICE void run(const AddNormBackward& op, const Block<F>& block) {
     const float along = block.mean_of(sums[0]);
     const float mean = op.centered ? block.mean_of(sums[1]) : 0;
 
-    float mean_pull = 0;
+    float mix_dot = 0;
     block.each_column([&](int64_t column) {
       const int64_t offset = start + column;
       const auto later = block.floats_or_zero(op.new_stream_gradient, offset);
@@ -87,16 +87,16 @@ DEPTHROUTE_DEVICE void run(const AddNormBackward& op, const Block<F>& block) {
       const auto scaled = block.load_or_zero(op.normed_gradient, offset) * block.load_floats(op.gain + column);
       const auto gradient = (scaled - block.load(op.unit, offset) * along - mean) * scale;
       if (op.mix != nullptr) {
-        // Rounded as the sources will read it, so that a lone source's pull cancels the mean.
-        mean_pull += dot(rounded(block, gradient), mix);
+        // Rounded as the sources will read it, so that a lone source's dot cancels the mix's.
+        mix_dot += dot(rounded(block, gradient), mix);
         block.store(op.mix, offset, gradient);
       }
       if (op.stream_gradient != nullptr) store_pack(op.stream_gradient + offset, gradient + later);
       if (op.update_gradient != nullptr) block.store(op.update_gradient, offset, gradient + later);
     });
     if (op.mix == nullptr) return;
-    mean_pull = block.sum(mean_pull);
-    if (thread_index() == 0) op.mean_pulls[token] = mean_pull;
+    mix_dot = block.sum(mix_dot);
+    if (thread_index() == 0) op.mix_dots[token] = mix_dot;
   });
   gain_sums.finish();
 }

@@ -29,7 +29,7 @@ struct AddNormBackward {
   void* update_gradient;  // the same values in the update's type
   // Of a readout: its mix, which is overwritten with the gradient of the norm's input, and the product of the two.
   void* mix;
-  float* mean_pulls;
+  float* mix_dots;
 };
 
 }  // namespace depthroute::ops::cuda

@@ -27,9 +27,9 @@ struct NormGradients {
   at::Tensor bias;
 };
 
-// `mix` and `mean_pulls` are a readout's, as AddNormBackward takes them.
+// `mix` and `mix_dots` are a readout's, as AddNormBackward takes them.
 NormGradients norm_backward(const cpu::SavedNorm& saved, const at::Tensor& new_stream_gradient,
                             const at::Tensor& normed_gradient, const at::Tensor& mix = {},
-                            const at::Tensor& mean_pulls = {});
+                            const at::Tensor& mix_dots = {});
 
 }  // namespace depthroute::ops::cuda

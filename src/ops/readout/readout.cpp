@@ -17,11 +17,11 @@ namespace depthroute::ops {
 namespace cpu {
 
 ScoredRows SourceRecord::scored_from(int64_t reader) const {
-  return {rows_of(values), {floats_of(scores) + (reader - first_reader) * kTileTokens, scores.stride(0)}, true};
+  return {rows_of(values), {floats_of(scores) + (reader - first_reader) * heads * kTileTokens, scores.stride(0)}, true};
 }
 
 NewSource SourceRecord::as_new_source(int64_t readers) const {
-  return {scored_from(first_reader), rows_of(queries), readers, floats_of(inverse_rms)};
+  return {scored_from(first_reader), rows_of(queries), readers * heads, floats_of(inverse_rms)};
 }
 
 }  // namespace cpu
@@ -35,17 +35,13 @@ int64_t group_size(int64_t readouts) { return readouts <= 48 ? 6 : (readouts <= 
 
 int64_t tile_count(const at::Tensor& like) { return (cpu::row_count(like) + cpu::kTileTokens - 1) / cpu::kTileTokens; }
 
-at::Tensor per_token(const at::Tensor& like) { return cpu::empty({tile_count(like) * cpu::kTileTokens}, at::kFloat); }
-
-// A tile of scores that no softmax chooses.
-float* never_mixed() {
-  static std::vector<float> scores(cpu::kTileTokens, -std::numeric_limits<float>::infinity());
-  return scores.data();
+at::Tensor per_token(const at::Tensor& like, int64_t heads) {
+  return cpu::empty({tile_count(like), heads, cpu::kTileTokens}, at::kFloat);
 }
 
 struct EarlyMix {
   at::Tensor values;
-  at::Tensor log_totals;
+  at::Tensor logsumexp;
 };
 
 class FusedReadouts final : public ReadoutSequence {
@@ -67,23 +63,25 @@ class FusedReadouts final : public ReadoutSequence {
     std::vector<cpu::ScoredRows> sources = visible_sources(early);
     if (input.null.defined()) {
       saved.null = input.null.tensor_data().to(input.norm.dtype).contiguous();
-      saved.null_score = inputs[kNullScoreInput].tensor_data().expand({cpu::kTileTokens}).contiguous();
+      saved.null_score = inputs[kNullScoreInput].tensor_data().unsqueeze(1).expand({-1, cpu::kTileTokens}).contiguous();
       sources.push_back(
           {{saved.null.data_ptr(), 0, cpu::type_of(input.norm.dtype)}, {cpu::floats_of(saved.null_score), 0}, false});
     }
     // The mix takes the place of the early one, which is in the cache by then.
     if (!sources.empty()) saved.mix = early.values.defined() ? early.values : cpu::buffer_like(norm.normed);
-    saved.log_totals = per_token(norm.normed);
+    saved.logsumexp = per_token(norm.normed, heads_);
     saved.has_gate = input.gate.defined();
     saved.gate = saved.has_gate ? input.gate.item<float>() : 1;
-    cpu::launch(
-        cpu::Readout{.norm = norm.kernel,
-                     .born = saved.born ? saved.born->as_new_source(saved.born->queries.size(0)) : cpu::NewSource{},
-                     .sources = sources.data(),
-                     .source_count = std::ssize(sources),
-                     .adds_total = sum_sources_,
-                     .gate = saved.gate,
-                     .mix = {cpu::rows_of(saved.mix), cpu::floats_of(saved.log_totals)}});
+    cpu::launch(cpu::Readout{.norm = norm.kernel,
+                             .born = saved.born
+                                         ? saved.born->as_new_source(saved.born->end_reader - saved.born->first_reader)
+                                         : cpu::NewSource{},
+                             .sources = sources.data(),
+                             .source_count = std::ssize(sources),
+                             .heads = heads_,
+                             .adds_total = sum_sources_,
+                             .gate = saved.gate,
+                             .mix = {cpu::rows_of(saved.mix), cpu::floats_of(saved.logsumexp)}});
 
     saved.readers = readers_;
     saved.group = groups_.gathering_after(index_);
@@ -99,9 +97,11 @@ class FusedReadouts final : public ReadoutSequence {
     const int64_t width = shape_.back();
     auto record = std::make_shared<cpu::SourceRecord>();
     record->values = source.values.tensor_data().contiguous();
-    record->queries = cpu::alias(rounded_queries_, {readers, width}, {width, 1}, source.first_reader * width);
-    record->scores = cpu::empty({tile_count(record->values), readers, cpu::kTileTokens}, at::kFloat);
-    record->inverse_rms = per_token(record->values);
+    record->queries =
+        cpu::alias(rounded_queries_, {readers * heads_, width}, {width, 1}, source.first_reader * heads_ * width);
+    record->scores = cpu::empty({tile_count(record->values), readers * heads_, cpu::kTileTokens}, at::kFloat);
+    record->inverse_rms = per_token(record->values, 1);
+    record->heads = heads_;
     record->first_reader = source.first_reader;
     record->end_reader = source.end_reader;
     groups_.add(record);
@@ -122,19 +122,20 @@ class FusedReadouts final : public ReadoutSequence {
     for (const auto& source : groups_.old_sources()) sources.push_back(source->scored_from(index_));
     std::vector<cpu::Mix> mixes;
     for (int64_t reader = 0; reader < readers; ++reader) {
-      early_mixes_.push_back({cpu::buffer_like(like), per_token(like)});
-      mixes.push_back({cpu::rows_of(early_mixes_.back().values), cpu::floats_of(early_mixes_.back().log_totals)});
+      early_mixes_.push_back({cpu::buffer_like(like), per_token(like, heads_)});
+      mixes.push_back({cpu::rows_of(early_mixes_.back().values), cpu::floats_of(early_mixes_.back().logsumexp)});
     }
     if (sum_sources_) old_total_ = cpu::buffer_like(like);
-    cpu::launch(cpu::MixSources{cpu::row_count(like), shape_.back(), sources.data(), std::ssize(sources), mixes.data(),
-                                readers, cpu::rows_of(old_total_)});
+    cpu::launch(cpu::MixSources{cpu::row_count(like), shape_.back(), heads_, sources.data(), std::ssize(sources),
+                                mixes.data(), readers, cpu::rows_of(old_total_)});
   }
 
   std::vector<cpu::ScoredRows> visible_sources(const EarlyMix& early) const {
     std::vector<cpu::ScoredRows> sources;
     if (early.values.defined()) {
-      sources.push_back({cpu::rows_of(early.values), {cpu::floats_of(early.log_totals), cpu::kTileTokens}, false});
-      if (sum_sources_) sources.push_back({cpu::rows_of(old_total_), {never_mixed(), 0}, true});
+      sources.push_back(
+          {cpu::rows_of(early.values), {cpu::floats_of(early.logsumexp), heads_ * cpu::kTileTokens}, false});
+      if (sum_sources_) sources.push_back({cpu::rows_of(old_total_), {nullptr, 0}, true});
     }
     groups_.for_young_sources(index_, [&](const auto& source) { sources.push_back(source.scored_from(index_)); });
     return sources;
@@ -150,7 +151,12 @@ class FusedReadouts final : public ReadoutSequence {
 }  // namespace
 
 std::unique_ptr<Readouts> begin_readouts(const ReadoutSettings& settings) {
-  if (settings.tokens > 0 && cuda::has_kernels_for(settings.queries)) return cuda::begin_readouts(settings);
+  const int64_t width = settings.queries.size(1);
+  require(settings.heads >= 1 && width % settings.heads == 0, "readout: ", settings.heads,
+          " heads cannot share a width of ", width);
+  if (settings.tokens > 0 && cuda::has_kernels_for(settings.queries)) {
+    return settings.heads == 1 ? cuda::begin_readouts(settings) : begin_readouts_plain(settings);
+  }
   if (!cpu::has_kernels_for(settings.queries) || settings.dtype == at::kHalf) return begin_readouts_plain(settings);
   if (settings.tokens <= kMostDecodeTokens && !at::GradMode::is_enabled()) return cpu::begin_decode_readouts(settings);
   return std::make_unique<FusedReadouts>(settings);

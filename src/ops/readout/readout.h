@@ -45,7 +45,12 @@ struct ReadoutSettings {
   at::ScalarType dtype;
   int64_t tokens;  // in each tensor; it only chooses the kernels
   bool sum_sources = false;
+  int64_t heads = 1;  // equal slices of the width, each with its own softmax. The RMS is still the whole source's
 };
+
+// [readouts · heads, width]: each query once for each head, with zeros outside that head's slice. One matmul of a whole
+// source with these gives the scores of all heads.
+at::Tensor queries_by_head(const at::Tensor& queries, int64_t heads);
 
 std::unique_ptr<Readouts> begin_readouts(const ReadoutSettings& settings);
 std::unique_ptr<Readouts> begin_readouts_plain(const ReadoutSettings& settings);

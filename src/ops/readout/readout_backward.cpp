@@ -9,7 +9,7 @@ namespace depthroute::ops::cpu {
 namespace {
 
 Reader reader_of(const ReaderRecord& record) {
-  return {rows_of(record.gradient), floats_of(record.log_totals), floats_of(record.mean_pulls), record.gate,
+  return {rows_of(record.gradient), floats_of(record.logsumexp), floats_of(record.mix_dots), record.gate,
           record.adds_total};
 }
 
@@ -27,13 +27,14 @@ void gather_far_readers(const SourceList& group, const std::vector<ReaderRecord>
     source->score_gradients = buffer_like(source->scores);
     source->far_gradient = buffer_like(source->values);
     source->first_far_reader = first;
-    sources.push_back({source->scored_from(first),
-                       floats_of(source->score_gradients) + (first - source->first_reader) * kTileTokens,
-                       rows_of(source->far_gradient)});
+    sources.push_back(
+        {source->scored_from(first),
+         floats_of(source->score_gradients) + (first - source->first_reader) * source->heads * kTileTokens,
+         rows_of(source->far_gradient)});
   }
   const at::Tensor& like = group[0]->values;
-  launch(GatherReaders{row_count(like), like.size(-1), sources.data(), std::ssize(sources), readers.data(),
-                       std::ssize(readers)});
+  launch(GatherReaders{row_count(like), like.size(-1), group[0]->heads, sources.data(), std::ssize(sources),
+                       readers.data(), std::ssize(readers)});
 }
 
 // A tensor that this readout may add to.
@@ -43,13 +44,21 @@ at::Tensor query_gradient_so_far(const at::Tensor& later, at::IntArrayRef shape)
   return result.is_same(later) ? result : result.copy_(later);
 }
 
-// The gradients of the null source as a value, and of its score.
+// [tiles, heads, kTileTokens] as [heads, tokens].
+at::Tensor by_token(const at::Tensor& tiles, int64_t tokens) {
+  return tiles.transpose(0, 1).flatten(1).narrow(1, 0, tokens);
+}
+
+// The gradients of the null source as a value, and of its scores.
 std::pair<at::Tensor, at::Tensor> null_gradients(const ReaderRecord& reader, const at::Tensor& null,
-                                                 const at::Tensor& score) {
-  const int64_t tokens = reader.mean_pulls.size(0);
-  const at::Tensor weights = score[0].sub(reader.log_totals.narrow(0, 0, tokens)).exp_().mul_(reader.gate);
-  const at::Tensor value = weights.matmul(reader.gradient.view({tokens, -1}).to(at::kFloat));
-  return {value, value.dot(null.to(at::kFloat)).sub_(weights.dot(reader.mean_pulls))};
+                                                 const at::Tensor& scores) {
+  const int64_t tokens = row_count(reader.gradient);
+  const int64_t heads = scores.size(0);
+  const at::Tensor weights = scores.narrow(1, 0, 1).sub(by_token(reader.logsumexp, tokens)).exp_().mul_(reader.gate);
+  const at::Tensor gradient = reader.gradient.view({tokens, heads, -1}).transpose(0, 1).to(at::kFloat);
+  const at::Tensor value = weights.unsqueeze(1).bmm(gradient).squeeze(1);
+  return {value.flatten(),
+          value.mul(null.view({heads, -1})).sum(1).sub_(weights.mul(by_token(reader.mix_dots, tokens)).sum(1))};
 }
 
 }  // namespace
@@ -62,10 +71,11 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
   const NormBackwardCall call(norm, gradients[1], gradients[2]);
   ReaderRecord& reader = (*readers)[index];
   if (mix.defined()) {
-    reader = {mix, log_totals, empty({call.kernel.tokens}, at::kFloat), gate, adds_total};
+    reader = {mix, logsumexp, buffer_like(logsumexp), gate, adds_total};
   }
   ReadoutBackward kernel{};
   kernel.norm = call.kernel;
+  kernel.heads = logsumexp.size(1);
   kernel.reader = reader_of(reader);
 
   const int64_t end_reader = born ? std::min(born->end_reader, std::ssize(*readers)) : 0;
@@ -84,7 +94,7 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
     kernel.far_gradient = rows_of(born->far_gradient);
   }
   const at::Tensor query_gradient = query_gradient_so_far(gradients[0], query_shape);
-  if (born) kernel.query_gradients = floats_of(query_gradient) + born->first_reader * call.kernel.width;
+  if (born) kernel.query_gradients = floats_of(query_gradient) + born->first_reader * born->heads * call.kernel.width;
   launch(kernel);
 
   const auto [null_gradient, null_score_gradient] =
@@ -95,7 +105,7 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
           source_gradient,
           null_gradient,
           null_score_gradient,
-          has_gate && mix.defined() ? reader.mean_pulls.sum() : at::Tensor(),
+          has_gate && mix.defined() ? by_token(reader.mix_dots, call.kernel.tokens).sum() : at::Tensor(),
           call.gain_gradient,
           call.bias_gradient};
 }

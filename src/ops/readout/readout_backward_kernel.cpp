@@ -9,7 +9,8 @@ namespace {
 
 template <typename T>
 void gather_for_group(const GatherReaders& op, int64_t begin, int64_t end) {
-  const Gatherer<T, kLargestGroup> gatherer(op.sources, op.source_count, op.readers, op.reader_count, op.width);
+  const Gatherer<T, kLargestGroup> gatherer(op.sources, op.source_count, op.readers, op.reader_count, op.width,
+                                            op.heads);
   for (int64_t first = begin; first < end; first += kLanes) {
     gatherer.template gather<T>(
         first, lesser(kLanes, end - first), [](int64_t) {},
@@ -22,7 +23,7 @@ template <typename T>
 class SourceBackward {
  public:
   SourceBackward(const ReadoutBackward& op, float* query_sums) : op_(op), query_sums_(query_sums) {
-    pack_columns<T>(row<T>(op.born.queries, 0), op.born.queries.stride, width_, readers_, queries_.panels);
+    pack_columns<T>(row<T>(op.born.queries, 0), op.born.queries.stride, width_, query_count_, queries_.panels);
   }
 
   // Interleaves prepare(token), the norm's backward pass, so that its waits for memory overlap the arithmetic here.
@@ -31,9 +32,9 @@ class SourceBackward {
     for (int64_t offset = 0; offset < count; offset += kLanes)
       propagate_lanes(first, offset, lesser(kLanes, count - offset), prepare);
     const Rows& values = op_.born.source.values;
-    pack_columns<T>(row<T>(values, first), values.stride, width_, count, values_.panels);
-    multiply<T>(Left::of(products(), kTileTokens), values_.panels, {readers_, width_, words_for<T>(count)},
-                {query_sums_, width_}, Write::add);
+    multiply<T>(Left::of(products(), kTileTokens),
+                right_columns(row<T>(values, first), values.stride, width_, count, values_),
+                {query_count_, width_, words_for<T>(count)}, {query_sums_, width_}, Write::add);
   }
 
  private:
@@ -47,35 +48,34 @@ class SourceBackward {
       return sums_.data() + (token - first) * width_;
     });
     const Vec shrinks = scale_score_gradients(first, offset);
-    multiply<T>(Left::of(product_columns_.panels), queries_.panels, {count, width_, words_for<T>(readers_)},
+    multiply<T>(Left::of(product_columns_.panels), queries_.panels, {count, width_, words_for<T>(query_count_)},
                 {sums_.data(), width_}, Write::add);
     for (int64_t i = 0; i < count; ++i) finish(first + i, sums_.data() + i * width_, shrinks[i]);
   }
 
   void prefetch_for(int64_t token) const {
-    if (op_.far_gradient.data != nullptr) prefetch(row<T>(op_.far_gradient, token), width_);
-    prefetch(row<T>(op_.source_gradient, token), width_);
+    prefetch(row<T>(op_.source_gradient, token + kLanes), width_);  // which any far gradient is too
     const int64_t lane = token % kLanes;
-    for (int64_t reader = op_.near_count + lane; reader < readers_; reader += kLanes) {
-      const int64_t offset = score_offset(op_.born.source.scores, token - lane, reader);
+    for (int64_t query = op_.near_count * op_.heads + lane; query < query_count_; query += kLanes) {
+      const int64_t offset = score_offset(op_.born.source.scores, token - lane + 2 * kLanes, query);
       prefetch(op_.born.source.scores.data + offset, 1);
       prefetch(op_.score_gradients + offset, 1);
     }
   }
 
   // A score is product · inverse RMS. This writes the products' gradients in both layouts, and returns the rate at
-  // which the RMS pulls each token's source toward zero.
+  // which the RMS draws each token's source toward zero.
   Vec scale_score_gradients(int64_t first, int64_t offset_in_tile) const {
     const ScoreTable& scores = op_.born.source.scores;
     const Vec scale = load(op_.born.inverse_rms + first);
     Vec along{};
-    for (int64_t word = 0; word < words_for<T>(readers_); ++word) {
+    for (int64_t word = 0; word < words_for<T>(query_count_); ++word) {
       Vec gradients[2] = {};
-      for (int64_t i = 0, reader = word * kDepth<T>; i < kDepth<T> && reader < readers_; ++i, ++reader) {
-        const int64_t offset = score_offset(scores, first, reader);
+      for (int64_t i = 0, query = word * kDepth<T>; i < kDepth<T> && query < query_count_; ++i, ++query) {
+        const int64_t offset = score_offset(scores, first, query);
         gradients[i] = load(op_.score_gradients + offset) * scale;
         along += gradients[i] * load(scores.data + offset);
-        store(products() + reader * kTileTokens + offset_in_tile, gradients[i]);
+        store(products() + query * kTileTokens + offset_in_tile, gradients[i]);
       }
       store(product_columns_.panels.from(0, word).data, pair_up<T>(gradients[0], gradients[1]));
     }
@@ -96,43 +96,56 @@ class SourceBackward {
   ReadoutBackward op_;
   float* query_sums_;
   int64_t width_ = op_.norm.width;
-  int64_t readers_ = op_.born.readers;
+  int64_t query_count_ = op_.born.query_count;
   GatheringSource source_ = {op_.born.source, op_.score_gradients, {}};
-  Gatherer<T, 1> gatherer_{&source_, 1, op_.near_readers, op_.near_count, width_};
-  PanelScratch<T> queries_{width_, readers_};
+  Gatherer<T, 1> gatherer_{&source_, 1, op_.near_readers, op_.near_count, width_, op_.heads};
+  PanelScratch<T> queries_{width_, query_count_};
   PanelScratch<T> values_{width_, kTileTokens};
-  PanelScratch<T> product_columns_{kLanes, readers_};
-  Scratch product_space_{readers_ * kTileTokens};
+  PanelScratch<T> product_columns_{kLanes, query_count_};
+  Scratch product_space_{query_count_ * kTileTokens};
   Scratch sums_{kLanes * width_};
 };
 
 template <typename T>
-void norm_backward(const ReadoutBackward& op, int64_t token, float* gain_sums) {
+void norm_backward(const ReadoutBackward& op, int64_t token, float* gain_sums, T* mix_copy) {
   T* mix = row<T>(op.reader.gradient, token);
   if (mix == nullptr) return add_norm_backward_row<T>(op.norm, token, gain_sums, [](int64_t, VecPair, int64_t) {});
-  VecPair mean_pull{};
+  if (op.heads > 1) copy(mix_copy, mix, op.norm.width);
+  VecPair mix_dot{};
   add_norm_backward_row<T>(
       op.norm, token, gain_sums,
-      [mix, ahead = kTokensAhead * op.norm.width, &mean_pull](int64_t i, VecPair gradient, int64_t count) {
+      [mix, ahead = kTokensAhead * op.norm.width, &mix_dot](int64_t i, VecPair gradient, int64_t count) {
         prefetch(mix + ahead + i, 2 * kLanes);
-        // Rounded as the sources will read it, so that a lone source's pull cancels the mean.
+        // Rounded as the sources will read it, so that a lone source's dot cancels the mix's.
         if constexpr (kDepth<T> == 2) {
           const Vec words = load_words<T>(mix + i, count);
           store(mix + i, gradient, count);
-          mean_pull.low = multiply_add<T>(mean_pull.low, words, load_words<T>(mix + i, count));
+          mix_dot.low = multiply_add<T>(mix_dot.low, words, load_words<T>(mix + i, count));
         } else {
           const VecPair values = load_pair(mix + i, count);
           store(mix + i, gradient, count);
-          mean_pull = mean_pull + values * load_pair(mix + i, count);
+          mix_dot = mix_dot + values * load_pair(mix + i, count);
         }
       });
-  op.reader.mean_pulls[token] = sum_lanes(mean_pull);
+  if (op.heads == 1) {
+    op.reader.mix_dots[token] = sum_lanes(mix_dot);
+    return;
+  }
+  const int64_t width = op.norm.width / op.heads;
+  for (int64_t first = 0; first < op.heads; first += kLanes) {
+    const int64_t count = lesser(kLanes, op.heads - first);
+    const Vec dots = row_dots(mix + first * width, width, mix_copy + first * width, width, count, width);
+    for (int64_t i = 0; i < count; ++i) op.reader.mix_dots[head_offset(op.heads, token, first + i)] = dots[i];
+  }
 }
 
 template <typename T>
 void propagate(const ReadoutBackward& op, int64_t begin, int64_t end, float* sums) {
-  const auto through_norm = [&](int64_t token) { norm_backward<T>(op, token, sums); };
-  if (op.born.readers == 0) {
+  const Scratch mix_copy(op.norm.width);
+  const auto through_norm = [&](int64_t token) {
+    norm_backward<T>(op, token, sums, reinterpret_cast<T*>(mix_copy.data()));
+  };
+  if (op.born.query_count == 0) {
     for (int64_t token = begin; token < end; ++token) through_norm(token);
     return;
   }
@@ -156,14 +169,14 @@ void GatherReaders::run<kIsa>() const {
 template <>
 void ReadoutBackward::run<kIsa>() const {
   // The gradient of the norm's gain, and then those of the queries.
-  const Scratch sums(norm.width * (1 + born.readers));
+  const Scratch sums(norm.width * (1 + born.query_count));
   with_type(norm.unit.type, [&]<typename T>() {
     RowTasks(norm.tokens, norm.width * (near_count + 1), kTileTokens)
-        .run_summing(sums.data(), norm.width * (1 + born.readers),
+        .run_summing(sums.data(), norm.width * (1 + born.query_count),
                      [&](int64_t begin, int64_t end, float* partial) { propagate<T>(*this, begin, end, partial); });
   });
   copy(norm.gain_gradient, sums.data(), norm.width);
-  for_vectors(norm.width * born.readers, [&](int64_t i, int64_t count) {
+  for_vectors(norm.width * born.query_count, [&](int64_t i, int64_t count) {
     store(query_gradients + i, load(query_gradients + i, count) + load(sums.data() + norm.width + i, count), count);
   });
 }

@@ -21,7 +21,7 @@ Scored scored_from(Call& call, const SourceRecord& source, int64_t reader, bool 
 
 struct GroupMix {
   at::Tensor values;
-  at::Tensor log_totals;
+  at::Tensor logsumexp;
 };
 
 class GpuReadouts final : public ReadoutSequence {
@@ -57,7 +57,7 @@ class GpuReadouts final : public ReadoutSequence {
                         .sources = call.table(sources),
                         .gate = call.scalars(input.gate),
                         .mix = call.write(reader.gradient),
-                        .log_totals = call.scalars(reader.log_totals)},
+                        .logsumexp = call.scalars(reader.logsumexp)},
                 {.keeps_row = true});
 
     if (training) {
@@ -111,7 +111,7 @@ class GpuReadouts final : public ReadoutSequence {
     for (int reader = 0; reader < kernel.readers; ++reader) {
       early_mixes_.push_back({new_rows(), per_token()});
       kernel.mixes[reader] = call.write(early_mixes_.back().values);
-      kernel.log_totals[reader] = call.scalars(early_mixes_.back().log_totals);
+      kernel.logsumexp[reader] = call.scalars(early_mixes_.back().logsumexp);
     }
     if (sum_sources_) old_total_ = new_rows();
     kernel.total = call.write(old_total_);
@@ -121,7 +121,7 @@ class GpuReadouts final : public ReadoutSequence {
   std::vector<Scored> visible_sources(Call& call, const GroupMix& early) const {
     std::vector<Scored> sources;
     if (early.values.defined()) {
-      sources.push_back({call.read(early.values), call.scalars(early.log_totals), 1, true, /*summed=*/false});
+      sources.push_back({call.read(early.values), call.scalars(early.logsumexp), 1, true, /*summed=*/false});
       if (sum_sources_) sources.push_back({call.read(old_total_), nullptr, 0, true, /*summed=*/true});
     }
     groups_.for_young_sources(index_, [&](const SourceRecord& source) {

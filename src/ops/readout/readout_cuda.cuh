@@ -33,8 +33,8 @@ DEPTHROUTE_DEVICE void run(const MixSources& op, const Block<F>& block, Staged<M
     fetching_ahead<4>((count - own_source + sources_at_once - 1) / sources_at_once,
                       [&](int turn) { return score_of(own_source + turn * sources_at_once); },
                       [&](int /*turn*/, float score) { own.add(score); });
-    const float log_total = block.template join<kGroup>(own, staged.softmaxes).log_total();
-    if (thread_index() < op.readers) op.log_totals[reader][token] = log_total;
+    const float logsumexp = block.template join<kGroup>(own, staged.softmaxes).logsumexp();
+    if (thread_index() < op.readers) op.logsumexp[reader][token] = logsumexp;
 
     block.each_turn([&](int64_t column, bool active, bool /*is_first*/) {
       const int64_t offset = token * block.grid.width + column;
@@ -43,7 +43,7 @@ DEPTHROUTE_DEVICE void run(const MixSources& op, const Block<F>& block, Staged<M
       DEPTHROUTE_ROLLED for (int first = 0; first < count; first += kBatch) {
         const int batch = batch_size(first, count);
         DEPTHROUTE_ROLLED for (int index = own_source; index < batch; index += sources_at_once) {
-          staged.weights[index * kGroup + reader] = fast_exp(score_of(first + index) - log_total);
+          staged.weights[index * kGroup + reader] = fast_exp(score_of(first + index) - logsumexp);
         }
         sync_block();
         fetching_ahead<4>(
@@ -106,13 +106,13 @@ DEPTHROUTE_DEVICE void run(const Readout& op, const Block<F>& block) {
       fetching_ahead<3>(op.sources.count, fetch, [&](int /*index*/, const Fetched& source) {
         const Values values = block.unpack(source.values);
         const RunningSoftmax::Step step = softmax.add(source.score);
-        mix = mix * step.old_share + values * step.odds;
+        mix = mix * step.old_share + values * step.weight;
         sum = sum + values * source.summed;
       });
       mix = mix * fast_inverse(softmax.total);
       if (op.mix != nullptr) {
         block.store(op.mix, start + column, mix);
-        if (column == 0) op.log_totals[token] = softmax.log_total();
+        if (column == 0) op.logsumexp[token] = softmax.logsumexp();
       }
       return sum + mix * gate;
     });

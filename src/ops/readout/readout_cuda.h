@@ -7,7 +7,7 @@ namespace depthroute::ops::cuda {
 // The most readers that MixSources, and sources that GatherReaders, serve at once. Each takes a row of registers.
 constexpr int kGroup = 8;
 
-// Something to be mixed. An earlier mix is one too, with its log-total for a score.
+// Something to be mixed. An earlier mix is one too, with its logsumexp for a score.
 struct Scored {
   const void* values;
   const float* scores;  // for consecutive readers, from the first that a kernel serves; null if it is only summed
@@ -21,8 +21,8 @@ struct MixSources {
   Table<Scored> sources;
   int readers;
   void* mixes[kGroup];
-  float* log_totals[kGroup];  // the log of each softmax's denominator
-  void* total;                // the plain sum
+  float* logsumexp[kGroup];  // of each softmax's scores
+  void* total;               // the plain sum
 };
 
 // A source's products with the queries, which its first readout divides by its RMS to make them scores.
@@ -39,15 +39,15 @@ struct Readout {
   ScoredSource born;
   Table<Scored> sources;
   const float* gate;  // null for 1
-  void* mix;          // written, with the log-totals, if present
-  float* log_totals;
+  void* mix;          // written, with the logsumexp, if present
+  float* logsumexp;
 };
 
 // What a readout's backward pass leaves for its sources.
 struct Reader {
   const void* gradient;  // of the norm's input
-  const float* log_totals;
-  const float* mean_pulls;  // gradient · mix, which the softmax subtracts from gradient · source
+  const float* logsumexp;
+  const float* mix_dots;  // gradient · mix, which the softmax subtracts from gradient · source
   const float* gate;
 };
 

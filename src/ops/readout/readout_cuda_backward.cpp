@@ -13,7 +13,7 @@ Readers readers_from(Call& call, const ReadoutBackwardPass& pass, int64_t first,
   std::vector<Reader> readers;
   for (int64_t index = first; index < end; ++index) {
     const ReaderRecord& reader = (*pass.readers)[index];
-    readers.push_back({call.read(reader.gradient), call.scalars(reader.log_totals), call.scalars(reader.mean_pulls),
+    readers.push_back({call.read(reader.gradient), call.scalars(reader.logsumexp), call.scalars(reader.mix_dots),
                        call.scalars(reader.gate)});
   }
   return {call.table(readers), pass.adds_total};
@@ -74,10 +74,10 @@ at::Tensor finish_source(const ReadoutBackwardPass& pass, const at::Tensor& quer
 // The gradients of the null source as a value, and of its score.
 std::pair<at::Tensor, at::Tensor> gradients_of_null(const ReadoutBackwardPass& pass, const ReaderRecord& reader) {
   // Both terms of the score's gradient take the same rounded weights, since they nearly cancel.
-  const at::Tensor weights = pass.null_score.sub(reader.log_totals).exp_().to(pass.null.scalar_type());
+  const at::Tensor weights = pass.null_score.sub(reader.logsumexp).exp_().to(pass.null.scalar_type());
   const at::Tensor value =
       matmul_aten("readout backward: null source", weights.unsqueeze(0), matrix_of(reader.gradient), at::kFloat)[0];
-  const at::Tensor score = value.mul(pass.null).sum().sub_(reader.mean_pulls.mul(weights).sum());
+  const at::Tensor score = value.mul(pass.null).sum().sub_(reader.mix_dots.mul(weights).sum()).view(1);
   if (!reader.gate.defined()) return {value, score};
   return {value.mul(reader.gate), score.mul(reader.gate)};
 }
@@ -90,15 +90,15 @@ Tensors ReadoutBackwardPass::operator()(const Tensors& gradients) const {
   gather_far(*this);
 
   ReaderRecord& own = (*readers)[index] = reader;
-  if (own.gradient.defined()) own.mean_pulls = buffer_like(own.log_totals);
-  const NormGradients through_norm = norm_backward(norm, gradients[1], gradients[2], own.gradient, own.mean_pulls);
+  if (own.gradient.defined()) own.mix_dots = buffer_like(own.logsumexp);
+  const NormGradients through_norm = norm_backward(norm, gradients[1], gradients[2], own.gradient, own.mix_dots);
 
   // Only the next readout has seen the queries that this one handed on, so their gradient is ours to add to.
   const at::Tensor query_gradient = gradients[0].defined() ? gradients[0] : norm.gain.new_zeros(query_shape);
   const at::Tensor source_gradient = born ? finish_source(*this, query_gradient) : at::Tensor();
   const auto [null_gradient, null_score_gradient] =
       null.defined() ? gradients_of_null(*this, own) : std::pair<at::Tensor, at::Tensor>();
-  const at::Tensor gate_gradient = own.gate.defined() && own.gate.requires_grad() ? own.mean_pulls.sum() : at::Tensor();
+  const at::Tensor gate_gradient = own.gate.defined() && own.gate.requires_grad() ? own.mix_dots.sum() : at::Tensor();
   return {query_gradient,      through_norm.stream, through_norm.update, source_gradient,  null_gradient,
           null_score_gradient, gate_gradient,       through_norm.gain,   through_norm.bias};
 }

@@ -13,7 +13,7 @@ struct StagedGather {
   float weights[kBatch * Sources];
   float shares[kBatch * Sources];  // gate · a
   float means[kBatch * Sources];
-  float pulls[Warps][kBatch * Sources];  // each warp's part of g · s
+  float dots[Warps][kBatch * Sources];  // each warp's part of g · s
 };
 
 template <>
@@ -42,8 +42,8 @@ DEPTHROUTE_DEVICE void gather(const Block<F>& block, StagedGather<Sources, Warps
     DEPTHROUTE_ROLLED for (int i = thread_index(); i < batch * Sources; i += block.grid.threads) {
       const Reader reader = entry_of(readers.table, first + i / Sources);
       const float score = has_source ? own.scores[token * own.score_stride + first + i / Sources] : -INFINITY;
-      const float share = fast_exp(score - reader.log_totals[token]) * (reader.gate != nullptr ? *reader.gate : 1);
-      staged.means[i] = reader.mean_pulls[token];
+      const float share = fast_exp(score - reader.logsumexp[token]) * (reader.gate != nullptr ? *reader.gate : 1);
+      staged.means[i] = reader.mix_dots[token];
       staged.shares[i] = share;
       staged.weights[i] = readers.add_total ? share + 1 : share;
     }
@@ -54,15 +54,15 @@ DEPTHROUTE_DEVICE void gather(const Block<F>& block, StagedGather<Sources, Warps
           const Values gradient = block.unpack(fetched);
           const Pack<Sources> weights = load_pack<Sources>(staged.weights + index * Sources);
           DEPTHROUTE_UNROLLED for (int i = 0; i < Sources; ++i) sums[i] = sums[i] + gradient * weights[i];
-          write_warp_sums(staged.pulls[thread_index() / kWarp] + index * Sources,
+          write_warp_sums(staged.dots[thread_index() / kWarp] + index * Sources,
                           pack_of<Sources>([&](int i) { return dot(gradient, values[i]); }));
         });
     sync_block();
     DEPTHROUTE_ROLLED for (int i = thread_index(); has_source && i < batch * Sources; i += block.grid.threads) {
-      float pull = 0;
-      DEPTHROUTE_ROLLED for (int warp = 0; warp < block.grid.threads / kWarp; ++warp) pull += staged.pulls[warp][i];
+      float dot = 0;
+      DEPTHROUTE_ROLLED for (int warp = 0; warp < block.grid.threads / kWarp; ++warp) dot += staged.dots[warp][i];
       float& result = own.score_gradients[token * own.score_stride + first + i / Sources];
-      result = is_first_turn ? staged.shares[i] * (pull - staged.means[i]) : result + staged.shares[i] * pull;
+      result = is_first_turn ? staged.shares[i] * (dot - staged.means[i]) : result + staged.shares[i] * dot;
     }
   }
 }
@@ -96,7 +96,7 @@ DEPTHROUTE_DEVICE void run(const FinishSource& op, const Block<F>& block, Staged
     });
     sync_block();
 
-    // A score is a product times the inverse RMS, and through the RMS it pulls the source toward zero.
+    // A score is a product times the inverse RMS, and through the RMS it draws the source toward zero.
     const int64_t first_score = token * source.score_stride;
     float along = 0;
     DEPTHROUTE_ROLLED for (int column = thread_index(); column < source.score_stride; column += block.grid.threads) {

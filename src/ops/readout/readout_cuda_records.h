@@ -30,8 +30,8 @@ struct SourceRecord {
 
 struct ReaderRecord {
   at::Tensor gradient;  // the mix, until the readout's backward pass
-  at::Tensor log_totals;
-  at::Tensor mean_pulls;
+  at::Tensor logsumexp;
+  at::Tensor mix_dots;
   at::Tensor gate;
 };
 

@@ -29,7 +29,9 @@ class DecodeReadouts final : public ReadoutSequence {
     const Type type = type_of(input.norm.dtype);
     launch(DecodeReadout{
         .norm = norm.kernel,
-        .query = {static_cast<char*>(rounded_queries_.data_ptr()) + index_ * width * element_bytes(type), 0, type},
+        .queries = {static_cast<char*>(rounded_queries_.data_ptr()) + index_ * heads_ * width * element_bytes(type),
+                    width, type},
+        .heads = heads_,
         .stored = rows_of(stored_),
         .inverse_rms = floats_of(inverse_rms_),
         .capacity = capacity,

@@ -26,10 +26,8 @@ void store_arrivals(const DecodeReadout& op, int64_t token) {
   }
 }
 
-// False if the readout has no source.
-template <typename T>
-bool weigh(const DecodeReadout& op, const FewRows<T>& query, int64_t token, float* weights) {
-  query.dot(row<T>(op.stored, token), op.norm.width, op.count, {weights, 0});
+// Turns one head's products with the sources into weights. False if the readout has no source.
+bool weigh(const DecodeReadout& op, int64_t token, float* weights) {
   const float* scales = op.inverse_rms + token * op.capacity;
   bool any = false;
   for (int64_t i = 0; i < op.count; ++i) {
@@ -46,18 +44,26 @@ bool weigh(const DecodeReadout& op, const FewRows<T>& query, int64_t token, floa
 template <typename T>
 void read_out(const DecodeReadout& op, int64_t begin, int64_t end) {
   const int64_t width = op.norm.width;
-  const FewRows<T> query(row<T>(op.query, 0), 0, 1, width);
-  const Scratch weights(round_up(op.count, kLanes));
+  const int64_t head_width = width / op.heads;
+  const FewRows<T> queries(row<T>(op.queries, 0), op.queries.stride, op.heads, width);
+  const int64_t stride = round_up(op.count, kLanes);
+  const Scratch weights(op.heads * stride);
   const Scratch sum(width);
   const Scratch mix_space(width);
   T* mix = reinterpret_cast<T*>(mix_space.data());
   for (int64_t token = begin; token < end; ++token) {
     store_arrivals<T>(op, token);
-    const bool mixes = weigh(op, query, token, weights.data());
-    if (mixes) {
-      weigh_rows<T>({weights.data(), 0}, 1, row<T>(op.stored, token), width, op.count, width, {sum.data(), 0}, {});
-      copy(mix, sum.data(), width);
+    const T* sources = row<T>(op.stored, token);
+    queries.dot(sources, width, op.count, {weights.data(), stride});
+    bool mixes = false;
+    for (int64_t head = 0; head < op.heads; ++head) {
+      float* own = weights.data() + head * stride;
+      mixes = weigh(op, token, own);
+      const int64_t column = head * head_width;
+      if (mixes)
+        weigh_rows<T>({own, 0}, 1, sources + column, width, op.count, head_width, {sum.data() + column, 0}, {});
     }
+    if (mixes) copy(mix, sum.data(), width);
     add_norm_row<T>(op.norm, token, {mixes ? mix : nullptr, 1}, sum.data());
   }
 }

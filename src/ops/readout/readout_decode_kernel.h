@@ -11,7 +11,8 @@ enum class Part : std::uint8_t { none, mixed, mixed_and_summed };
 // One readout over sources that are stored side by side for each token.
 struct DecodeReadout {
   AddNorm norm;
-  Rows query;
+  Rows queries;  // by head
+  int64_t heads;
   Rows stored;         // [tokens][capacity][width]
   float* inverse_rms;  // [tokens][capacity]
   int64_t capacity;

@@ -5,8 +5,8 @@
 
 namespace depthroute::ops::cpu {
 
-// Scores are stored as [tile of tokens][reader][token in the tile], so that a softmax over sources works on whole
-// vectors of tokens. Every array with one number for each token is padded to whole tiles.
+// Scores are stored as [tile of tokens][reader][head][token in the tile], so that a softmax over sources works on whole
+// vectors of tokens. Numbers for each token and head lie as one reader's scores do. All are padded to whole tiles.
 constexpr int64_t kTileTokens = 64;
 
 // The most readers that MixSources, and sources that GatherReaders, serve at once.
@@ -14,11 +14,11 @@ constexpr int64_t kLargestGroup = 12;
 
 // A source's scores for consecutive readers, from the first one that a kernel serves.
 struct ScoreTable {
-  float* data;
+  float* data;  // null for what is only summed
   int64_t tile_stride;
 };
 
-// Something to be mixed. An earlier mix is one too, with its log-total for a score.
+// Something to be mixed. An earlier mix is one too, with its logsumexp for a score.
 struct ScoredRows {
   Rows values;
   ScoreTable scores;
@@ -29,19 +29,20 @@ struct ScoredRows {
 struct NewSource {
   ScoredRows source;
   Rows queries;
-  int64_t readers;  // 0 if there is no new source
+  int64_t query_count;  // readers times heads; 0 if there is no new source
   float* inverse_rms;
 };
 
 struct Mix {
   Rows values;
-  float* log_totals;  // the log of each softmax's denominator
+  float* logsumexp;  // of each softmax's scores
 };
 
 // Mixes old sources for a group of readers at once, reading each source only once.
 struct MixSources {
   int64_t tokens;
   int64_t width;
+  int64_t heads;
   const ScoredRows* sources;
   int64_t source_count;
   const Mix* mixes;
@@ -62,13 +63,14 @@ struct Readout {
   NewSource born;
   const ScoredRows* sources;
   int64_t source_count;
+  int64_t heads;
   bool adds_total;
   float gate;
   Mix mix;  // absent if there are no sources
 
   Cost cost() const {
     const int64_t elements = norm.tokens * norm.width;
-    return {"readout and norm", 2 * elements * (born.readers + source_count),
+    return {"readout and norm", 2 * elements * (born.query_count + source_count),
             norm.cost().bytes + elements * (source_count * bytes_in(norm.normed) + bytes_in(mix.values))};
   }
   template <Isa>
@@ -78,8 +80,8 @@ struct Readout {
 // What a readout's backward pass leaves for its sources.
 struct Reader {
   Rows gradient;  // of the norm's input
-  const float* log_totals;
-  float* mean_pulls;  // gradient · mix, which the softmax subtracts from gradient · source
+  const float* logsumexp;
+  float* mix_dots;  // gradient · mix, which the softmax subtracts from gradient · source
   float gate;
   bool adds_total;
 };
@@ -94,6 +96,7 @@ struct GatheringSource {
 struct GatherReaders {
   int64_t tokens;
   int64_t width;
+  int64_t heads;
   const GatheringSource* sources;
   int64_t source_count;
   const Reader* readers;
@@ -110,6 +113,7 @@ struct GatherReaders {
 // Runs the norm backward, and then completes the gradient of the source that was born at this readout.
 struct ReadoutBackward {
   AddNormBackward norm;
+  int64_t heads;
   Reader reader;  // its gradient holds the mix on entry, and is absent if the readout had no sources
 
   NewSource born;
@@ -125,7 +129,7 @@ struct ReadoutBackward {
     const int64_t per_element =
         near_count * bytes_in(norm.unit) +
         bytes_in(reader.gradient, reader.gradient, born.source.values, far_gradient, source_gradient);
-    return {"readout and norm backward", 4 * elements * (born.readers + near_count),
+    return {"readout and norm backward", 4 * elements * (born.query_count + near_count),
             norm.cost().bytes + elements * per_element};
   }
   template <Isa>

@@ -11,7 +11,7 @@ namespace {
 class PlainReadouts final : public Readouts {
  public:
   explicit PlainReadouts(const ReadoutSettings& settings)
-      : queries_(settings.queries), sum_sources_(settings.sum_sources) {}
+      : queries_(settings.queries), sum_sources_(settings.sum_sources), heads_(settings.heads) {}
 
   StreamStep next(const ReadoutInput& input) override {
     if (input.source.values.defined()) sources_.push_back(input.source);
@@ -19,8 +19,10 @@ class PlainReadouts final : public Readouts {
     at::Tensor mixed = stream;
     if (const std::vector<at::Tensor> visible = visible_sources(input); !visible.empty()) {
       const at::Tensor stack = at::stack(visible);
-      const at::Tensor scores = unit_rms(stack, input.norm.eps).matmul(queries_[reader_]);
-      at::Tensor readout = stack.mul(scores.softmax(0).unsqueeze(-1)).sum(0);
+      const auto by_head = [this](const at::Tensor& rows) { return rows.unflatten(-1, {heads_, -1}); };
+      const at::Tensor scores =
+          by_head(unit_rms(stack, input.norm.eps).mul(queries_[reader_])).sum(-1, /*keepdim=*/true);
+      at::Tensor readout = by_head(stack).mul(scores.softmax(0)).sum(0).flatten(-2);
       if (input.gate.defined()) readout = readout.mul(input.gate);
       if (sum_sources_) readout = readout.add(stack.slice(0, 0, stack.size(0) - (input.null.defined() ? 1 : 0)).sum(0));
       mixed = stream.defined() ? stream.add(readout) : readout;
@@ -42,6 +44,7 @@ class PlainReadouts final : public Readouts {
 
   at::Tensor queries_;
   bool sum_sources_;
+  int64_t heads_;
   std::vector<Source> sources_;
   int64_t reader_ = 0;
 };

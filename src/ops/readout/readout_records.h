@@ -14,8 +14,9 @@ namespace depthroute::ops::cpu {
 struct SourceRecord {
   at::Tensor values;
   at::Tensor queries;  // its readers', in its type
-  at::Tensor scores;   // [tiles, readers, kTileTokens]
+  at::Tensor scores;   // [tiles, readers · heads, kTileTokens]
   at::Tensor inverse_rms;
+  int64_t heads = 1;
   int64_t first_reader = 0;
   int64_t end_reader = 0;
 
@@ -33,8 +34,8 @@ using SourceList = std::vector<std::shared_ptr<SourceRecord>>;
 // What a readout's backward pass leaves for its sources to gather.
 struct ReaderRecord {
   at::Tensor gradient;
-  at::Tensor log_totals;
-  at::Tensor mean_pulls;
+  at::Tensor logsumexp;
+  at::Tensor mix_dots;
   float gate = 1;
   bool adds_total = false;
 };
@@ -50,7 +51,7 @@ struct ReadoutBackwardPass {
   std::vector<int64_t> query_shape;
   SavedNorm norm;
   at::Tensor mix;
-  at::Tensor log_totals;
+  at::Tensor logsumexp;
   float gate = 1;
   bool has_gate = false;
   bool adds_total = false;

@@ -16,7 +16,7 @@ class ReadoutSequence : public Readouts {
   // Also takes the shape from the first input.
   void check(const ReadoutInput& input);
 
-  // What autograd sees: the queries, stream, update, source, null source, its score, the gate, gain and bias.
+  // What autograd sees: the queries, stream, update, source, null source, its scores, the gate, gain and bias.
   Tensors differentiable_inputs(const ReadoutInput& input) const;
   static constexpr size_t kNullScoreInput = 5;
 
@@ -31,9 +31,10 @@ class ReadoutSequence : public Readouts {
     record("readout", inputs, {queries_, norm.new_stream, norm.normed}, std::move(pass));
   }
 
-  at::Tensor queries_;
+  at::Tensor queries_;  // by head
   at::Tensor rounded_queries_;
   int64_t count_;
+  int64_t heads_;
   bool sum_sources_;
   int64_t index_ = 0;
   std::vector<int64_t> shape_;

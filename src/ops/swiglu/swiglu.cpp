@@ -1,11 +1,17 @@
 #include "ops/swiglu/swiglu.h"
 
+#include <ATen/ops/silu.h>
 #include "ops/autograd.h"
 #include "ops/cpu/tensors.h"
 #include "ops/cuda/ops.h"
 #include "ops/swiglu/swiglu_kernel.h"
 
 namespace depthroute::ops {
+
+at::Tensor swiglu_plain(const at::Tensor& gate_and_up) {
+  const std::vector<at::Tensor> halves = gate_and_up.chunk(2, -1);
+  return at::silu(halves[0]).mul(halves[1]);
+}
 
 at::Tensor swiglu(const at::Tensor& gate_and_up) {
   require(gate_and_up.size(-1) % 2 == 0, "swiglu: the input ", gate_and_up.sizes(), " has an odd width");
@@ -17,6 +23,7 @@ at::Tensor swiglu(const at::Tensor& gate_and_up) {
   at::Tensor output = cpu::empty(shape, input.scalar_type());
   cpu::launch(cpu::SwiGlu{cpu::row_count(input), width, cpu::rows_of(input), cpu::rows_of(output)});
 
+  if (!at::GradMode::is_enabled()) return output;
   record("swiglu", {gate_and_up}, {output}, [input = input, width](const Tensors& gradients) {
     const at::Tensor gradient = gradients[0].contiguous();
     const at::Tensor result = cpu::reuse_or_empty(input);

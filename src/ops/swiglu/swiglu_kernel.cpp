@@ -8,28 +8,28 @@ namespace {
 
 // e^-gate. It is a long chain of dependent steps, and a pass of its own keeps more of them in flight.
 template <typename T>
-void odds_against(const T* gates, float* result, int64_t width) {
+void negative_exponentials(const T* gates, float* result, int64_t width) {
   for_vectors(width, [=](int64_t i, int64_t count) {
     store(result + i, power_of_two(load(gates + i, count) * -kLog2E), count);
   });
 }
 
 template <typename T>
-void forward_row(const T* input, T* output, int64_t width, float* odds) {
-  odds_against(input, odds, width);
+void forward_row(const T* input, T* output, int64_t width, float* exps) {
+  negative_exponentials(input, exps, width);
   for_vectors(width, [=](int64_t i, int64_t count) {
-    store(output + i, load(input + i, count) * load(input + width + i, count) / (1.0F + load(odds + i, count)), count);
+    store(output + i, load(input + i, count) * load(input + width + i, count) / (1.0F + load(exps + i, count)), count);
   });
 }
 
 template <typename T>
-void backward_row(const T* input, const T* output_gradient, T* input_gradient, int64_t width, float* odds) {
-  odds_against(input, odds, width);
+void backward_row(const T* input, const T* output_gradient, T* input_gradient, int64_t width, float* exps) {
+  negative_exponentials(input, exps, width);
   for_vectors(width, [=](int64_t i, int64_t count) {
     prefetch(input + 2 * width + 2 * i, 2 * kLanes);
     const Vec gate = load(input + i, count);
     const Vec up = load(input + width + i, count);
-    const Vec open = 1.0F / (1.0F + load(odds + i, count));
+    const Vec open = 1.0F / (1.0F + load(exps + i, count));
     const Vec gradient = load(output_gradient + i, count) * open;
     store(input_gradient + i, gradient * up * (1.0F + gate - gate * open), count);
     store(input_gradient + width + i, gradient * gate, count);
@@ -43,9 +43,9 @@ template <>
 void SwiGlu::run<kIsa>() const {
   with_type(input.type, [&]<typename T>() {
     RowTasks(tokens, width).run([&](int64_t begin, int64_t end) {
-      const Scratch odds(width);
+      const Scratch exps(width);
       for (int64_t token = begin; token < end; ++token)
-        forward_row(row<T>(input, token), row<T>(output, token), width, odds.data());
+        forward_row(row<T>(input, token), row<T>(output, token), width, exps.data());
     });
   });
 }
@@ -54,10 +54,10 @@ template <>
 void SwiGluBackward::run<kIsa>() const {
   with_type(input.type, [&]<typename T>() {
     RowTasks(tokens, width).run([&](int64_t begin, int64_t end) {
-      const Scratch odds(width);
+      const Scratch exps(width);
       for (int64_t token = begin; token < end; ++token) {
         backward_row(row<T>(input, token), row<T>(output_gradient, token), row<T>(input_gradient, token), width,
-                     odds.data());
+                     exps.data());
       }
     });
   });
