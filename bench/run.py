@@ -4,6 +4,7 @@ import argparse
 import os
 
 import generation
+import matmuls
 import python_op
 import tokenizing
 import training
@@ -11,6 +12,9 @@ import training
 PARTS = [
     "variants",
     "pytorch",
+    "matmuls",
+    "study",
+    "sharing",
     "stacked",
     "scaling",
     "generation",
@@ -38,6 +42,12 @@ def main() -> None:
         variants = ["baseline"] * ("pytorch" in options.parts) + ["delta-block", "delta"] * ("stacked" in options.parts)
         if variants:
             training.against_pytorch(preset, options.rounds, variants)
+        if "matmuls" in options.parts:
+            matmuls.compare(preset, options.rounds)
+    if "study" in options.parts:
+        training.variants_in_a_study(options.rounds)
+    if "sharing" in options.parts:
+        training.sharing_cores(options.rounds)
     if "scaling" in options.parts:
         training.scaling(options.rounds)
     for model in options.models:

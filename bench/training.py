@@ -1,8 +1,12 @@
 """Whole training steps: the variants beside the baseline, and depthroute beside PyTorch."""
 
 import json
+import statistics
+import subprocess
 import sys
+import tomllib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -84,6 +88,37 @@ def row(series: Series, ours: Series) -> list[str]:
 def variants_with_profile(preset: str, rounds: int) -> None:
     rounds *= 2 * STEPS[preset]
     print(depthroute("bench", "--preset", preset, "--steps", 1, "--rounds", rounds, "--profile"), flush=True)
+
+
+def variants_in_a_study(rounds: int) -> None:
+    """At the shape of configs/reproduce.toml, where a pathway's fixed costs weigh most."""
+    study = tomllib.loads((HERE.parent / "configs" / "reproduce.toml").read_text(encoding="utf-8"))
+    keys = ("preset", "layers", "width", "heads", "vocab", "batch", "length")
+    shape = [word for key in keys for word in (f"--{key}", study[key])]
+    print(depthroute("bench", *shape, "--steps", 2, "--rounds", 20 * rounds, "--profile"), flush=True)
+
+
+def sharing_cores(rounds: int) -> None:
+    """The demo's model beside other work on the same cores, as a share of its speed alone."""
+
+    def speed(_: object = None) -> float:
+        run = bench("tiny", "--batch", 8, "--variants", "baseline", "--steps", 4, "--rounds", 5)
+        return float(run["variants"][0]["tokens_per_second"])
+
+    pairs, crowded = [], []
+    for _ in range(rounds):
+        alone = speed()
+        with ThreadPoolExecutor(2) as pool:
+            pairs.append(min(pool.map(speed, range(2))) / alone)
+        with ExitStack() as stack:
+            for _ in range(3):
+                stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+            crowded.append(speed() / alone)
+    rows = [
+        [name, f"{statistics.median(shares):.2f}", f"{min(shares):.2f}-{max(shares):.2f}"]
+        for name, shares in [("a second run, the slower of the two", pairs), ("three busy processes", crowded)]
+    ]
+    print_table(["beside", "÷ its speed alone", "range"], rows)
 
 
 def against_pytorch(preset: str, rounds: int, variants: Sequence[str]) -> None:
