@@ -16,7 +16,8 @@ ops::Norm norm_of(const std::string& module, const ModelConfig& config, const We
           .eps = config.eps,
           .dtype = dtype,
           .centered = config.traits().layer_norm,
-          .bias = weights.find(module + ".bias")};
+          .bias = weights.find(module + ".bias"),
+          .output_stays = true};
 }
 
 Layer layer_of(int64_t layer, const ModelConfig& config, const Weights& weights, const Placement& placement) {

@@ -46,6 +46,7 @@ struct RunSizes {
     double kept = settings.recompute ? kept_elements(model) + (2 * sublayer_outputs) : layers * kept_elements(model);
     if (model.variant.stream) kept += sublayer_outputs;
     activation_bytes = narrow * kept * tokens;
+    norm_copy_bytes = narrow * sublayer_outputs * tokens;
   }
 
   // What lasts from step to step.
@@ -66,6 +67,7 @@ struct RunSizes {
   double tokens;  // in a pass
   bool accumulates;
   double activation_bytes = 0;
+  double norm_copy_bytes = 0;  // of those, the norms before their gains, which the CPU's kernels can do without
 };
 
 }  // namespace
@@ -82,7 +84,9 @@ MemoryEstimate estimate_memory(const ModelConfig& model, const TrainSettings& se
   const RunSizes sizes(model, settings, placement.dtype);
   const double logits = std::min(sizes.tokens, kLogitRows) * static_cast<double>(model.vocab) * (kWide + sizes.narrow);
   // The loss holds the head's gradient, and the head laid out for its two products.
-  const double at_loss = sizes.activation_bytes + logits + (sizes.head * (kWide + (2 * sizes.narrow)));
+  const bool keeps_one_norm = placement.device.is_cpu() && !model.traits().layer_norm;
+  const double at_loss = sizes.activation_bytes - (keeps_one_norm ? sizes.norm_copy_bytes : 0) + logits +
+                         (sizes.head * (kWide + (2 * sizes.narrow)));
   // Besides its own shards, a rank holds the embedding's whole gradient, and the buckets that are under way.
   const double at_end =
       settings.ranks > 1 ? kWide * (sizes.head + (4 * static_cast<double>(model.width * model.ffn))) : 0;
@@ -124,7 +128,8 @@ void require_fits_in_memory(const ModelConfig& model, const TrainSettings& setti
           "; choose a smaller --preset, --layers or --width, or train on more devices");
 
   const auto layers = static_cast<double>(settings.recompute ? 1 : model.layers);
-  const double activations = 2 * kept_elements(model) * layers * sizes.tokens;
+  const double activations =
+      2 * (kept_elements(model) - (2 * static_cast<double>(model.width))) * layers * sizes.tokens;
   const double rows = sizeof(int64_t) * static_cast<double>(settings.rows_per_rank() * settings.length);
   const double step = state + (processes * (activations + rows));
   require(step <= available, "a step needs at least ", format_size(step), has,

@@ -62,12 +62,22 @@ TEST_P(Models, FusedKernelsAgreeWithPlainOnes) {
     const auto plain = gradients_of({config, {.trainable = true}, &model.weights()}, tokens, false);
     const auto rounded = gradients_of(model, tokens, false);
     ops::set_kernels(ops::Kernels::fused);
+    const auto error = [&](const auto& got, const std::string& name) {
+      return got.at(name).sub(plain.at(name)).norm().template item<double>();
+    };
+    // Where terms cancel, as they wholly do in a key's bias, rounding is all that is left. The twins show how much, at
+    // their worst over the layers.
+    const auto kind_of = [](std::string name) {
+      std::erase_if(name, [](char letter) { return std::isdigit(letter) != 0; });
+      return name;
+    };
+    std::map<std::string, double> rounding;
+    for (const auto& [name, expected] : plain)
+      rounding[kind_of(name)] = std::max(rounding[kind_of(name)], error(rounded, name));
     for (const auto& [name, expected] : plain) {
-      const auto error = [&](const auto& got) { return got.at(name).sub(expected).norm().template item<double>(); };
-      // Where terms cancel, as they wholly do in a key's bias, rounding is all that is left, and the twins show how
-      // much.
-      const double noise = dtype() == at::kFloat ? 1e-6 : 1e-4 + 3 * error(rounded);
-      EXPECT_LE(error(fused), tolerance() * expected.norm().item<double>() + noise) << name << " of " << label(config);
+      const double noise = dtype() == at::kFloat ? 1e-6 : 1e-4 + 3 * rounding[kind_of(name)];
+      EXPECT_LE(error(fused, name), tolerance() * expected.norm().item<double>() + noise)
+          << name << " of " << label(config);
     }
   }
 }

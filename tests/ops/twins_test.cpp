@@ -25,8 +25,8 @@ constexpr int kTrials = 12;
 
 TEST_P(Ops, Linear) {
   // These reach the thin path, several tasks, several runs over the depth, and several blocks of columns.
-  std::vector<std::array<int64_t, 3>> shapes = {{1, 70, 33},    {5, 1, 1},      {1100, 24, 40},
-                                                {20, 3300, 18}, {9, 1500, 700}, {300, 64, 600}};
+  std::vector<std::array<int64_t, 3>> shapes = {{1, 70, 33},    {5, 1, 1},      {1100, 24, 40}, {20, 3300, 18},
+                                                {9, 1500, 700}, {300, 64, 600}, {2100, 33, 50}};
   for (int trial = 0; trial < kTrials; ++trial) shapes.push_back({between(1, 140), between(1, 90), between(1, 150)});
   for (int trial = 0; trial < kTrials; ++trial) shapes.push_back({between(1, 14), between(1, 200), between(1, 700)});
   for (const auto& [tokens, in, out] : shapes) {
@@ -46,8 +46,11 @@ TEST_P(Ops, AddNorm) {
     const std::vector<int64_t> shape = {between(1, 3), between(1, 200), columns(2, 150)};
     const at::Tensor stream = normal(shape, at::kFloat, trial % 3 == 0 ? 1e4 : 1);
     const at::Tensor update = coin() ? normal(shape, dtype()) : at::Tensor();
-    expect_agreement({stream, update, normal({shape[2]}, at::kFloat)}, [](const Tensors& x, at::ScalarType type) {
-      const ops::StreamStep step = ops::add_norm(x[0], x[1], {x[2], 1e-5, type});
+    const at::Tensor gain = normal({shape[2]}, at::kFloat);
+    gain[0] = std::array{1.0, 1e-5, 0.0}[trial / 2 % 3];
+    expect_agreement({stream, update, gain}, [trial](const Tensors& x, at::ScalarType type) {
+      const ops::StreamStep step =
+          ops::add_norm(x[0], x[1], {.gain = x[2], .eps = 1e-5, .dtype = type, .output_stays = trial % 2 == 0});
       return Tensors{step.stream, step.normed};
     });
   }

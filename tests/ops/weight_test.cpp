@@ -39,8 +39,10 @@ TEST_P(Weights, LaterPassesAddToTheGradientWhereItLies) {
     at::Tensor expected = normal({37, 21}, at::kFloat, 0);
     const void* address = nullptr;
     for (int pass = 0; pass < 3; ++pass) {
-      const at::Tensor input = normal({50, 21}, dtype());
-      const at::Tensor seed = normal({50, 37}, dtype());
+      // Enough, in the last pass, for the threads to share them.
+      const int64_t tokens = pass == 2 ? 1300 : 50;
+      const at::Tensor input = normal({tokens, 21}, dtype());
+      const at::Tensor seed = normal({tokens, 37}, dtype());
       // The middle pass takes the parts one by one.
       Tensors outputs;
       for (size_t index = 0; index < (pass == 1 ? parts.size() : 1); ++index) {

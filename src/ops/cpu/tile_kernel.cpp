@@ -137,23 +137,31 @@ void pack_rows(const Stored* source, int64_t stride, int64_t outer, int64_t dept
 template <typename T, typename Stored>
 void pack_columns(const Stored* source, int64_t stride, int64_t outer, int64_t depth, Panels target) {
   // Rows far apart defeat the hardware's prefetcher.
-  constexpr int64_t kRowsAhead = 8;
-  for (int64_t word = 0; word < words_for<T>(depth); ++word) {
-    const Stored* first = source + word * kDepth<T> * stride;
-    const bool has_second = word * kDepth<T> + 1 < depth;
-    for (int64_t column = 0; column < round_up(outer, kPanel); column += 2 * kLanes) {
-      const Stored* from = first + column;
-      DEPTHROUTE_UNROLL for (int64_t i = 0; i < kDepth<T>; ++i) {
-        __builtin_prefetch(from + (kRowsAhead + i) * stride);
-        if (2 * kLanes * sizeof(Stored) > 64) __builtin_prefetch(from + (kRowsAhead + i) * stride + kLanes);
+  const int64_t ahead = greater(8, 4096 / (outer * static_cast<int64_t>(sizeof(Stored)))) * stride;
+  // A panel gets a few words at a time: its neighbours may lie in the same cache set.
+  constexpr int64_t kWords = 4;
+  constexpr int64_t kStep = kWords * kDepth<T>;
+  const auto pack = [&](const Stored* from, float* to, int64_t rows, int64_t count) __attribute__((always_inline)) {
+    DEPTHROUTE_UNROLL for (int64_t i = 0; i < kStep; i += kDepth<T>, from += kDepth<T> * stride, to += kPanel) {
+      if (i >= rows) break;
+      DEPTHROUTE_UNROLL for (int64_t half = 0; half < kDepth<T>; ++half)
+          prefetch(from + half * stride + ahead, 2 * kLanes);
+      const VecPair pair = load_paired<T>(from, count, from + stride, i + 1 < rows ? count : 0);
+      store(to, pair.low);
+      store(to + kLanes, pair.high);
+    }
+  };
+  for (int64_t first = 0; first < depth; first += kStep) {
+    const Stored* from = source + first * stride;
+    float* panel = target.data + first / kDepth<T> * kPanel;
+    for (int64_t column = 0; column < outer; panel += kPanel * target.words) {
+      DEPTHROUTE_UNROLL for (int64_t lane = 0; lane < kPanel; lane += 2 * kLanes, column += 2 * kLanes) {
+        if (first + kStep <= depth && column + 2 * kLanes <= outer) {
+          pack(from + column, panel + lane, kStep, 2 * kLanes);
+        } else {
+          pack(from + column, panel + lane, depth - first, outer - column);
+        }
       }
-      const int64_t count = outer - column;
-      const VecPair pair = count >= 2 * kLanes && has_second
-                               ? load_paired<T>(from, 2 * kLanes, from + stride, 2 * kLanes)
-                               : load_paired<T>(from, count, from + stride, has_second ? count : 0);
-      float* lanes = target.from(column / kPanel * kPanel, word).data + column % kPanel;
-      store(lanes, pair.low);
-      store(lanes + kLanes, pair.high);
     }
   }
 }

@@ -23,9 +23,10 @@ int64_t block_size(int64_t total, int64_t parts, int64_t unit) { return round_up
 template <typename T>
 class Product {
  public:
-  explicit Product(const Gemm& gemm)
+  explicit Product(const Gemm& gemm, bool accumulate = false)
       : gemm_(gemm),
-        packs_left_(!rows_are_words<T>(gemm.left.depth)),
+        accumulate_(accumulate),
+        packs_left_(gemm.left.transposed || !rows_are_words<T>(gemm.left.depth)),
         words_(words_for<T>(gemm.left.depth)),
         run_(block_size(words_, divide_up(words_, packs_left_ ? kLongestPackedRun : kLongestPlainRun), 1)) {
     const int64_t rows = gemm.left.outer;
@@ -60,7 +61,11 @@ class Product {
     if (!packs_left_) return Left::of(row<T>(left.rows, first_row) + start, left.rows.stride);
     const int64_t depth = lesser(run_ * kDepth<T>, left.depth - start);
     const Panels panels = {space, run_};
-    pack_rows<T>(row<T>(left.rows, first_row) + start, left.rows.stride, rows, depth, panels);
+    if (left.transposed) {
+      pack_columns<T>(row<T>(left.rows, start) + first_row, left.rows.stride, rows, depth, panels);
+    } else {
+      pack_rows<T>(row<T>(left.rows, first_row) + start, left.rows.stride, rows, depth, panels);
+    }
     return Left::of(panels);
   }
 
@@ -86,98 +91,19 @@ class Product {
       for (int64_t column = 0; column < columns; column += block) {
         multiply<T>(left, Panels{gemm_.packed_right, words_}.from(first_column + column, word),
                     {rows, lesser(block, columns - column), lesser(run_, words_ - word)}, block_of(sums, 0, column),
-                    word > 0 ? Write::add : Write::replace);
+                    word > 0 || accumulate_ ? Write::add : Write::replace);
       }
     }
     for (int64_t i = 0; staged && i < rows; ++i) copy(row<Bf16>(result, i), row<float>(sums, i), columns);
   }
 
   Gemm gemm_;
+  bool accumulate_;
   bool packs_left_;
   int64_t words_;
   int64_t run_;  // words summed in registers at a time
   int64_t task_rows_ = 0;
   int64_t task_columns_ = 0;
-};
-
-// A task sums one block of the gradient over a range of tokens. It packs both factors itself, a run of tokens at a
-// time, so that what it multiplies is in its own cache.
-template <typename T>
-class GradientProduct {
- public:
-  explicit GradientProduct(const GradientGemm& gemm) : gemm_(gemm) {
-    const int64_t threads = thread_count();
-    const int64_t wanted = threads == 1 ? 1 : lesser(2 * threads, height_ * width_ * depth_ / kSmallestTask);
-    // A small gradient is shared out by tokens, since each block of it would pack its factors again.
-    const auto tasks = [&] { return blocks() * divide_up(depth_, task_depth_); };
-    while (tasks() < wanted && task_depth_ > kRun) task_depth_ = block_size(task_depth_, 2, kRun);
-    while (tasks() < wanted && task_rows_ > kPanel) task_rows_ = block_size(task_rows_, 2, kPanel);
-  }
-
-  void run() const {
-    const int64_t ranges = divide_up(depth_, task_depth_);
-    const int64_t size = height_ * width_;
-    const Scratch partials((ranges - 1) * size);
-    parallel(ranges * blocks(), [&](int64_t task) {
-      const int64_t range = task / blocks();
-      run_task(task % blocks(), range * task_depth_,
-               range == 0 ? gemm_.result : Rows{partials.data() + (range - 1) * size, width_},
-               range == 0 && gemm_.accumulate);
-    });
-    if (ranges == 1) return;
-    RowTasks(height_, width_ * ranges).run([&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        for_vectors(width_, [&, sums = row<float>(gemm_.result, i)](int64_t j, int64_t count) {
-          Vec sum = load(sums + j, count);
-          for (int64_t range = 1; range < ranges; ++range)
-            sum += load(partials.data() + (range - 1) * size + i * width_ + j, count);
-          store(sums + j, sum, count);
-        });
-      }
-    });
-  }
-
- private:
-  static constexpr int64_t kRun = kLongestPackedRun * kDepth<T>;  // tokens
-  // A block's packed run of the right factor stays in the second-level cache, while slabs of the left one pass through.
-  static constexpr int64_t kBlockRows = 512;
-  static constexpr int64_t kBlockColumns = 256;
-  static constexpr int64_t kSlab = 64;
-
-  int64_t blocks() const { return divide_up(height_, task_rows_) * divide_up(width_, task_columns_); }
-
-  void run_task(int64_t block, int64_t first_token, const Rows& result, bool accumulate) const {
-    const int64_t across = divide_up(width_, task_columns_);
-    const int64_t first_row = block / across * task_rows_;
-    const int64_t first_column = block % across * task_columns_;
-    const int64_t rows = lesser(task_rows_, height_ - first_row);
-    const int64_t columns = lesser(task_columns_, width_ - first_column);
-    const int64_t end = lesser(first_token + task_depth_, depth_);
-    const Rows& left = gemm_.left.rows;
-    const Rows& right = gemm_.right.rows;
-    const PanelScratch<T> left_space(kSlab, kRun);
-    const PanelScratch<T> right_space(columns, kRun);
-    for (int64_t token = first_token; token < end; token += kRun) {
-      const int64_t tokens = lesser(kRun, end - token);
-      pack_columns<T>(row<T>(right, token) + first_column, right.stride, columns, tokens, right_space.panels);
-      for (int64_t i = 0; i < rows; i += kSlab) {
-        const T* slab = row<T>(left, token) + first_row + i;
-        const int64_t height = lesser(kSlab, rows - i);
-        pack_columns<T>(slab, left.stride, height, tokens, left_space.panels);
-        multiply<T>(Left::of(left_space.panels), right_space.panels, {height, columns, words_for<T>(tokens)},
-                    {row<float>(result, first_row + i) + first_column, result.stride},
-                    accumulate || token > first_token ? Write::add : Write::replace);
-      }
-    }
-  }
-
-  GradientGemm gemm_;
-  int64_t height_ = gemm_.left.outer;
-  int64_t width_ = gemm_.right.outer;
-  int64_t depth_ = gemm_.left.depth;
-  int64_t task_rows_ = block_size(height_, divide_up(height_, kBlockRows), kPanel);
-  int64_t task_columns_ = block_size(width_, divide_up(width_, kBlockColumns), kPanel);
-  int64_t task_depth_ = depth_;
 };
 
 template <typename T, typename Stored>
@@ -198,6 +124,54 @@ void pack_right(const Factor& factor, float* packed) {
                    panels.from(first, 0));
     });
   }
+}
+
+// A weight's gradient from `count` of the tokens.
+template <typename T>
+void sum_tokens(const GradientGemm& gemm, int64_t first, int64_t count, const Rows& result, bool accumulate) {
+  const auto tokens_of = [&](const Factor& factor) {
+    return Factor{{row<T>(factor.rows, first), factor.rows.stride, factor.rows.type}, factor.outer, count, true};
+  };
+  const Scratch packed(packed_size<T>(gemm.right.outer, count));
+  pack_right<T, T>(tokens_of(gemm.right), packed.data());
+  Product<T>(Gemm{tokens_of(gemm.left), packed.data(), gemm.right.outer, result}, accumulate).run();
+}
+
+// The threads share a large gradient by its rows. A small one has too few, so they share its tokens, and each then
+// multiplies only what it has just packed.
+template <typename T>
+void multiply_gradient(const GradientGemm& gemm) {
+  constexpr int64_t kLargestSmall = 1 << 19;
+  constexpr int64_t kRun = kLongestPackedRun * kDepth<T>;
+  const int64_t height = gemm.left.outer;
+  const int64_t width = gemm.right.outer;
+  const int64_t tokens = gemm.left.depth;
+  const int64_t threads = thread_count();
+  if (height * width > kLargestSmall || tokens < threads * kRun) {
+    return sum_tokens<T>(gemm, 0, tokens, gemm.result, gemm.accumulate);
+  }
+  const int64_t share = block_size(tokens, threads == 1 ? 1 : 2 * threads, kRun);
+  const int64_t shares = divide_up(tokens, share);
+  const Scratch partials((shares - 1) * height * width);
+  const auto sums_of = [&](int64_t task) {
+    return task == 0 ? gemm.result : Rows{partials.data() + (task - 1) * height * width, width};
+  };
+  parallel(shares, [&](int64_t task) {
+    for (int64_t first = task * share; first < lesser((task + 1) * share, tokens); first += kRun) {
+      sum_tokens<T>(gemm, first, lesser(kRun, tokens - first), sums_of(task),
+                    first > task * share || (task == 0 && gemm.accumulate));
+    }
+  });
+  RowTasks(height, width * (shares - 1)).run([&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      for (int64_t task = 1; task < shares; ++task) {
+        for_vector_pairs(
+            width, [sums = row<float>(gemm.result, i), part = row<float>(sums_of(task), i)](int64_t j, int64_t count) {
+              store(sums + j, load_pair(sums + j, count) + load_pair(part + j, count), count);
+            });
+      }
+    }
+  });
 }
 
 template <typename T, typename Result>
@@ -248,7 +222,7 @@ void Gemm::run<kIsa>() const {
 
 template <>
 void GradientGemm::run<kIsa>() const {
-  with_type(left.rows.type, [&]<typename T>() { GradientProduct<T>(*this).run(); });
+  with_type(left.rows.type, [&]<typename T>() { multiply_gradient<T>(*this); });
 }
 
 template <>

@@ -35,7 +35,7 @@ struct PackRight {
   void run() const;
 };
 
-// result[i][j] = Σ left[i][·] · right[j][·], computed in the type of the left factor, which is plain rows.
+// result[i][j] = Σ left[i][·] · right[j][·], computed in the left factor's type.
 struct Gemm {
   Factor left;
   float* packed_right;

@@ -51,7 +51,8 @@ class HeadRun {
       });
       const float shrink = sum_lanes(along) * (scale / static_cast<float>(width_));
       for_vectors(width_, [&](int64_t i, int64_t count) {
-        const Vec gradient = load(turned + i, count) * load(gain_ + i, count) - load(input_ + start + i, count) * shrink;
+        const Vec gradient =
+            load(turned + i, count) * load(gain_ + i, count) - load(input_ + start + i, count) * shrink;
         store(input_gradient + start + i, gradient * scale, count);
       });
     });

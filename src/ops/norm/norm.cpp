@@ -1,4 +1,8 @@
 #include "ops/norm/norm.h"
+#include <algorithm>
+#include <cmath>
+#include <span>
+
 #include "ops/autograd.h"
 #include "ops/bias/bias.h"
 #include "ops/cpu/tensors.h"
@@ -45,7 +49,11 @@ NormCall::NormCall(at::IntArrayRef shape, const at::Tensor& stream, const at::Te
       normed(empty(shape, norm.dtype)) {
   saved = checked_norm(normed, stream, update, norm);
   if (update.defined()) new_stream = empty(shape, at::kFloat);
-  if (save) saved.unit = buffer_like(normed);
+  // Dividing by the gain gives the unit back as exactly as a copy would hold it, unless the gain is next to nothing.
+  const auto can_divide = [](float gain) { return std::abs(gain) > 1e-6F; };
+  saved.unit_has_gain = save && norm.output_stays && !saved.has_bias &&
+                        std::ranges::all_of(std::span(floats_of(saved.gain), shape.back()), can_divide);
+  if (save) saved.unit = saved.unit_has_gain ? alias(normed, normed.sizes(), normed.strides()) : buffer_like(normed);
   saved.inverse_rms = empty({row_count(normed)}, at::kFloat);
   kernel = {.tokens = row_count(normed),
             .width = shape.back(),
@@ -55,7 +63,7 @@ NormCall::NormCall(at::IntArrayRef shape, const at::Tensor& stream, const at::Te
             .eps = static_cast<float>(norm.eps),
             .new_stream = rows_of(new_stream),
             .normed = rows_of(normed),
-            .unit = rows_of(saved.unit),
+            .unit = saved.unit_has_gain ? Rows() : rows_of(saved.unit),
             .inverse_rms = floats_of(saved.inverse_rms),
             .centered = norm.centered,
             .bias = floats_of(dense_bias)};
@@ -65,7 +73,10 @@ NormBackwardCall::NormBackwardCall(const SavedNorm& saved, const at::Tensor& new
                                    const at::Tensor& normed_gradient)
     : dense_normed_gradient(normed_gradient.defined() ? dense(normed_gradient)
                                                       : saved.unit.new_zeros(saved.unit.sizes())),
+      unit_factors(buffer_like(saved.gain)),
       gain_gradient(buffer_like(saved.gain)) {
+  std::ranges::transform(std::span(floats_of(saved.gain), saved.gain.numel()), floats_of(unit_factors),
+                         [&](float gain) { return saved.unit_has_gain ? 1 / gain : 1; });
   const bool passes_through = new_stream_gradient.defined() && new_stream_gradient.is_contiguous();
   if (saved.has_stream)
     stream_gradient = passes_through ? reuse_or_empty(new_stream_gradient) : empty(saved.unit.sizes(), at::kFloat);
@@ -79,6 +90,7 @@ NormBackwardCall::NormBackwardCall(const SavedNorm& saved, const at::Tensor& new
             .normed_gradient = rows_of(dense_normed_gradient),
             .new_stream_gradient = rows_of(dense_new_stream_gradient),
             .unit = rows_of(saved.unit),
+            .unit_factors = floats_of(unit_factors),
             .inverse_rms = floats_of(saved.inverse_rms),
             .gain = floats_of(saved.gain),
             .stream_gradient = rows_of(stream_gradient),

@@ -11,6 +11,8 @@ struct Norm {
   at::ScalarType dtype;
   bool centered = false;  // subtracts the mean first
   at::Tensor bias = {};   // float32 [width], or undefined
+  // A promise that nothing changes the output in place, so that the backward pass may read it and need no copy.
+  bool output_stays = false;
 };
 
 struct StreamStep {

@@ -16,6 +16,7 @@ struct SavedNorm {
   bool has_update = false;
   bool centered = false;
   bool has_bias = false;
+  bool unit_has_gain = false;  // `unit` is the norm's output
 };
 
 // Checks the inputs against the result `normed`, on any device. The unit and the RMS are left undefined.
@@ -39,6 +40,7 @@ struct NormBackwardCall {
 
   at::Tensor dense_new_stream_gradient;
   at::Tensor dense_normed_gradient;
+  at::Tensor unit_factors;
   at::Tensor stream_gradient;
   at::Tensor update_gradient;
   at::Tensor gain_gradient;

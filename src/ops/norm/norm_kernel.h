@@ -30,6 +30,7 @@ struct AddNormBackward {
   Rows normed_gradient;
   Rows new_stream_gradient;  // may be absent
   Rows unit;
+  const float* unit_factors;  // one for each column, which `unit` still lacks
   const float* inverse_rms;
   const float* gain;
   Rows stream_gradient;  // written if present

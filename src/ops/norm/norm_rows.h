@@ -88,12 +88,14 @@ DEPTHROUTE_INLINE void add_norm_backward_row(const AddNormBackward& op, int64_t 
   const T* normed_gradient = row<T>(op.normed_gradient, token);
   const T* unit = row<T>(op.unit, token);
   const float* gain = op.gain;
+  const float* factors = op.unit_factors;
   const int64_t ahead = kTokensAhead * op.width;
   VecPair along{};
   for_vector_pairs(op.width, [=, &along](int64_t i, int64_t count) {
     prefetch(unit + ahead + i, 2 * kLanes);
     prefetch(normed_gradient + ahead + i, 2 * kLanes);
-    const VecPair product = load_pair(normed_gradient + i, count) * load_pair(unit + i, count);
+    const VecPair product =
+        load_pair(normed_gradient + i, count) * (load_pair(unit + i, count) * load_pair(factors + i, count));
     store(gain_sums + i, load_pair(gain_sums + i, count) + product, count);
     along = along + product * load_pair(gain + i, count);
   });
@@ -104,7 +106,8 @@ DEPTHROUTE_INLINE void add_norm_backward_row(const AddNormBackward& op, int64_t 
   float* stream_gradient = row<float>(op.stream_gradient, token);
   T* update_gradient = row<T>(op.update_gradient, token);
   for_vector_pairs(op.width, [=, &also](int64_t i, int64_t count) {
-    const VecPair removed = load_pair(unit + i, count) * mean_along + VecPair{mean, mean};
+    const VecPair removed =
+        load_pair(unit + i, count) * load_pair(factors + i, count) * mean_along + VecPair{mean, mean};
     VecPair gradient = (load_pair(normed_gradient + i, count) * load_pair(gain + i, count) - removed) * scale;
     also(i, gradient, count);
     if (later != nullptr) {
