@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 
 #include "base/file_error.h"
 #include "base/files.h"
+#include "base/strings.h"
 
 namespace depthroute {
 namespace {
@@ -16,6 +18,8 @@ namespace fs = std::filesystem;
 
 // The staging folder inside a destination that already exists.
 constexpr std::string_view kInnerStaging = ".depthroute.partial";
+// In it, the entries that are being moved out.
+constexpr std::string_view kMoveList = ".moving";
 
 // Absolute, with symbolic links followed, even a last one that leads to nothing yet, and no trailing slash.
 Path resolve(const Path& path) {
@@ -52,6 +56,40 @@ void flush_to_disk(const Path& path) {
 void flush_tree(const Path& path) {
   if (fs::is_directory(fs::symlink_status(path))) std::ranges::for_each(list_folder(path), flush_tree);
   flush_to_disk(path);
+}
+
+// A user's own file of the same name has another inode. No name holds a slash.
+std::string identity_of(const Path& entry) {
+  struct stat status{};
+  lstat(entry.c_str(), &status);
+  return concat(status.st_ino, " ", entry.filename());
+}
+
+// The entries of `folder` that a move brought there before it was killed.
+std::vector<Path> half_moved_entries(const Path& folder) {
+  const Path staging = folder / kInnerStaging;
+  std::error_code absent;
+  if (!fs::exists(staging / kMoveList, absent) || list_folder(staging).size() == 1) return {};
+  const std::vector<std::string> listed = split(read_file(staging / kMoveList, size_t{1} << 26U), '/');
+  std::vector<Path> entries = list_folder(folder);
+  std::erase_if(entries, [&listed](const Path& entry) { return std::ranges::count(listed, identity_of(entry)) == 0; });
+  return entries;
+}
+
+void move_entries_up(const Path& staging, const Path& name) {
+  std::vector<Path> entries = list_folder(staging);
+  // Without these, nothing takes the folder for a model or for prepared data.
+  std::ranges::stable_partition(entries, [](const Path& entry) {
+    return entry.filename() != "config.json" && entry.filename() != "dataset.json";
+  });
+  std::vector<std::string> identities(entries.size());
+  std::ranges::transform(entries, identities.begin(), identity_of);
+  write_file_atomically(staging / kMoveList, join(identities, "/"));
+  for (const Path& entry : entries) {
+    if (rename(entry.c_str(), (staging.parent_path() / entry.filename()).c_str()) != 0) fail_to("write", name);
+  }
+  unlink((staging / kMoveList).c_str());
+  rmdir(staging.c_str());
 }
 
 void require_vacant(const Path& path, const Path& name) {
@@ -138,7 +176,9 @@ void AtomicFolder::claim_staging() {
     close(std::exchange(lock_, -1));
     fail("another process is writing ", name_);
   }
-  for (const Path& stale : list_folder(staging_)) {
+  std::vector<Path> left = half_moved_entries(path_);
+  std::ranges::copy(list_folder(staging_), std::back_inserter(left));
+  for (const Path& stale : left) {
     fs::remove_all(stale, error);
     if (error) fail_to("remove", stale, error);
   }
@@ -147,7 +187,8 @@ void AtomicFolder::claim_staging() {
 void AtomicFolder::discard() noexcept {
   if (lock_ >= 0) {
     std::error_code ignored;
-    fs::remove_all(staging_, ignored);
+    // A move that failed midway leaves its list, by which the next attempt clears up.
+    if (!fs::exists(staging_ / kMoveList, ignored)) fs::remove_all(staging_, ignored);
     close(std::exchange(lock_, -1));
   }
   for (const Path& parent : created_parents_) rmdir(parent.c_str());
@@ -157,11 +198,7 @@ void AtomicFolder::commit() {
   flush_tree(staging_);
   require_vacant(path_, name_);
   if (staging_.parent_path() == path_) {
-    for (const Path& entry : list_folder(staging_)) {
-      const Path destination = path_ / entry.filename();
-      if (rename(entry.c_str(), destination.c_str()) != 0) fail_to("write", name_);
-    }
-    rmdir(staging_.c_str());
+    move_entries_up(staging_, name_);
   } else if (rename(staging_.c_str(), path_.c_str()) != 0) {
     fail_to("write", name_);
   }
@@ -175,8 +212,13 @@ bool is_absent_or_empty_folder(const Path& path) {
   const fs::file_status status = fs::status(path, error);
   if (status.type() == fs::file_type::not_found) return true;
   if (error) fail_to("reach", path, error);
-  return fs::is_directory(status) &&
-         std::ranges::all_of(list_folder(path), [](const Path& entry) { return entry.filename() == kInnerStaging; });
+  if (!fs::is_directory(status)) return false;
+  const std::vector<Path> left = half_moved_entries(path);
+  return std::ranges::all_of(list_folder(path), [&left](const Path& entry) {
+    return entry.filename() == kInnerStaging || std::ranges::count(left, entry) > 0;
+  });
 }
+
+bool is_half_filled(const Path& folder) { return !half_moved_entries(folder).empty(); }
 
 }  // namespace depthroute

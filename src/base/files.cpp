@@ -10,6 +10,7 @@
 
 #include "base/byte_source.h"
 #include "base/file_error.h"
+#include "base/placeholder.h"
 #include "base/strings.h"
 #include "base/text_reader.h"
 
@@ -44,12 +45,12 @@ std::string read_file(const Path& path, size_t limit) {
 }
 
 std::string read_text_file(const Path& path, size_t limit) {
-  TextReader reader(open_bytes(path), LineEnds::keep);
+  TextReader reader(open_bytes(path), {}, TextUse::settings);
   std::string text;
   text.reserve(checked_size(path, limit));
   while (reader.read(text)) require_within(text.size(), limit, path);
   require(text.find('\0') == std::string::npos, reader.name(), " is binary data, not text");
-  reader.warn_if_guessed();
+  require_not_placeholder(text, reader.name());
   return text;
 }
 

@@ -16,8 +16,7 @@ using Path = std::filesystem::path;
 // The bytes of a file or pipe. One larger than `limit` is refused.
 std::string read_file(const Path& path, size_t limit);
 
-// Like read_file, but as UTF-8 however an editor saved it: drops a byte-order mark and converts UTF-16. Text that is
-// not Unicode is read as Windows-1252, with a warning. Line ends are kept.
+// Like read_file, for text in UTF-8 or with a byte-order mark. Line ends are kept.
 std::string read_text_file(const Path& path, size_t limit);
 
 // The paths of a folder's entries, sorted by their bytes.
@@ -50,7 +49,8 @@ void remove_unfinished_writes(const Path& path);
 
 // A folder that is filled under a temporary name and appears whole on commit, or not at all.
 // `path` must be absent or an empty folder. Missing parents are created. A folder that exists is kept, since it may be
-// a mount point or a shell's working directory, and the finished entries are moved into it.
+// a mount point or a shell's working directory, and the finished entries are moved into it. The file that readers look
+// for comes last, and what a killed move left is cleared by the next AtomicFolder.
 class AtomicFolder {
  public:
   explicit AtomicFolder(Path path);
@@ -74,6 +74,8 @@ class AtomicFolder {
 
 // What a killed AtomicFolder left behind does not count as content.
 bool is_absent_or_empty_folder(const Path& path);
+// Whether an AtomicFolder was killed while it moved its entries into `folder`.
+bool is_half_filled(const Path& folder);
 
 // A read-only memory map.
 class MappedFile {

@@ -1,51 +1,63 @@
 #pragma once
 
+#include <iconv.h>
+
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "base/byte_source.h"
 
 namespace depthroute {
 
-enum class LineEnds : uint8_t { keep, normalise };
+// The value of --encoding: one of iconv's names.
+using Encoding = std::optional<std::string>;
 
-// Streams text as valid UTF-8, however it was saved: UTF-8, UTF-16 or UTF-32, with a byte-order mark or (the first
-// two) without. Bytes that are not UTF-8 are read as Windows-1252, which is a guess that callers should report.
-// Normalised line ends are LF, for CRLF and CR too.
+inline constexpr const char* kEncodingHelp = "Of text without a byte-order mark, such as cp1250 (default: UTF-8)";
+
+// A file of settings keeps its line ends, and --encoding does not apply to it.
+enum class TextUse : uint8_t { data, settings };
+
+// Streams text as valid UTF-8. A byte-order mark says how it was saved, else `encoding`, else it is UTF-8.
+// In data, CRLF and CR become LF.
 class TextReader {
  public:
-  explicit TextReader(std::unique_ptr<ByteSource> source, LineEnds line_ends = LineEnds::normalise);
+  explicit TextReader(std::unique_ptr<ByteSource> source, Encoding encoding = {}, TextUse use = TextUse::data);
 
   // Appends some whole characters to `text`. Returns false, with nothing appended, at the end.
+  // It is an Error to reach bytes that do not fit the encoding.
   bool read(std::string& text);
-  // The start of what has yet to be read: at least `bytes` of it, unless there is less.
+  // The start of what has yet to be read: at least `bytes` of it, unless the end or such bytes come first.
   std::string_view peek(size_t bytes);
+  // Those bytes and some after them, if `peek` stopped there and no byte-order mark says that this is text.
+  std::string_view undecodable() const { return stuck_ && !marked_ ? std::string_view(raw_) : std::string_view(); }
 
   std::string name() const { return source_->name(); }
-  // How many bytes have been read as Windows-1252 so far.
-  int64_t guessed_bytes() const { return guessed_bytes_; }
-  void warn_if_guessed() const;
 
  private:
-  enum class Encoding : uint8_t { undecided, utf8, utf16_little, utf16_big, utf32_little, utf32_big };
-
   void fill();
-  void detect_encoding();
+  void open_converter();
   void decode_more();
-  size_t decode_narrow(std::string& text);
-  size_t decode_wide(std::string& text) const;
   void normalise_line_ends(std::string& text);
+  [[noreturn]] void fail_to_decode() const;
 
   std::unique_ptr<ByteSource> source_;
-  LineEnds line_ends_;
-  Encoding encoding_ = Encoding::undecided;
+  std::string encoding_;
+  TextUse use_;
+  std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter_{nullptr, iconv_close};
   std::string raw_;
   std::string decoded_;
+  int64_t line_ = 1;  // of the first byte of `raw_`
+  bool marked_ = false;
   bool exhausted_ = false;
+  bool stuck_ = false;
   bool after_carriage_return_ = false;
-  int64_t guessed_bytes_ = 0;
 };
+
+// Fails unless iconv knows the name.
+void require_known(const Encoding& encoding);
 
 }  // namespace depthroute

@@ -18,17 +18,21 @@ struct GenerateFlags {
   ChatFlags chat;
   std::optional<std::string> prompt;
   std::optional<std::string> input;
+  Encoding encoding;
   GenerationSettings settings;
 };
 
 void run_generate(const GenerateFlags& given) {
   require(given.prompt.has_value() != given.input.has_value(), "give exactly one of --prompt TEXT and --input FILE");
+  require(given.input || !given.encoding, "--encoding applies only to --input");
   const ModelSource source = given.model.open();
   const auto chat = given.chat.open(source.tokenizer);
   GenerationRules rules(source.config, source.tokenizer, given.settings);
   if (chat) std::ranges::copy(chat->end_tokens(), std::back_inserter(rules.end_tokens));
   const RowEncoder encoder{source.config.vocab, source.tokenizer, chat.get()};
-  auto prompts = given.input ? encoder.read(*given.input) : std::vector{encoder.encode(*given.prompt, "--prompt")};
+  const std::vector<std::string> settings{"max_tokens", "max_new_tokens", "stop", "temperature", "top_k", "top_p"};
+  auto prompts = given.input ? encoder.read(*given.input, given.encoding, settings)
+                             : std::vector{encoder.encode(*given.prompt, "--prompt")};
   for (Row& prompt : prompts) fill_if_empty(prompt, source.config, rules);
   source.check_length(most_positions(prompts, rules));
   const Model model = source.load({.cached_tokens = longest(prompts)});
@@ -47,6 +51,7 @@ std::function<void()> declare_generate(Flags& flags) {
   SamplingSettings& sampling = given->settings.sampling;
   flags.add("--prompt", given->prompt, "The text to continue");
   flags.add("--input", given->input, R"(JSON lines of prompts, each with "tokens" or "text"; - reads standard input)");
+  flags.add("--encoding", given->encoding, kEncodingHelp);
   flags.add("--max-tokens", given->settings.max_tokens,
             "The most tokens to add to a prompt (default: 128, or as fit the model's positions)", {0, kLongestRow});
   flags.add_repeatable("--stop", given->settings.stop_strings, "End the text before this string");

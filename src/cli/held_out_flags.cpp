@@ -30,8 +30,12 @@ void HeldOutFlags::declare(Flags& flags) {
 HeldOutTask HeldOutFlags::open(const ModelFlags& model) const {
   const ModelSource source = model.open();
   const EvaluationData opened = EvaluationData::open(data);
-  require(!source.tokenizer || !opened.tokenizer || source.tokenizer->fingerprint() == opened.tokenizer->fingerprint(),
-          data, " was made with another tokenizer than the model's; prepare it with --tokenizer ", model.model);
+  if (source.tokenizer && opened.tokenizer) {
+    if (const auto difference = opened.tokenizer->difference_from(*source.tokenizer)) {
+      fail(data, " was made with another tokenizer than the model's: ", *difference, "; prepare it with --tokenizer ",
+           model.model);
+    }
+  }
   opened.tokens.require_below(source.config.vocab);
   const int64_t row_length = length ? *length : usual_row_length(model.model, source.config);
   source.check_length(row_length);

@@ -38,16 +38,19 @@ std::function<void()> declare_prepare(Flags& flags) {
             {257, 1 << 20});
   flags.add("--held-out", options.held_out, "Share of the text to hold out (default: 0.05, but at most 64 MB)",
             {0, 0.5});
+  flags.add("--special-tokens", options.special_tokens, "What a special token's spelling in the text becomes",
+            {"ids", "text"});
+  flags.add("--encoding", options.encoding, kEncodingHelp);
   flags.add("--text-field", options.fields.text, "The field of each record that holds its text");
   flags.add("--domain-field", options.fields.domain, "Keep a domain for each value of this field, such as meta.source");
   flags.add("--domain-per-input", options.domain_per_input, "Keep a domain for each INPUT");
   flags.add("--max-tokens", options.max_tokens, "Stop at this many training tokens, and read only what they need",
             {.least = 2});
   flags.add("--subset", options.filter.subset, "The subset (configuration) of a data set on the Hub");
-  flags.add("--split", options.filter.split, "The split of a data set on the Hub (default: train)");
+  flags.add("--split", options.filter.split, "The split of a data set or folder to read (default: train), or all");
   flags.add("--include", options.filter.include, "In folders, read only what matches these patterns, such as '*.py'");
   flags.add("--exclude", options.filter.exclude, "Leave out files and folders that match these patterns");
-  flags.add("--seed", options.seed, "Chooses the held-out documents", {.least = 0});
+  flags.add("--seed", options.seed, "Chooses the held-out documents (default: 0)", {.least = 0});
   flags.add("--threads", options.threads, "CPU threads (default: one for each core)", {1, 1024});
   flags.add("--json", given->json, "Print the result as JSON");
   flags.require("INPUT");

@@ -18,6 +18,7 @@ struct TokenizeFlags {
   std::string tokenizer;
   std::optional<std::string> text;
   std::optional<std::string> input;
+  Encoding encoding;
   ChatFlags chat;
 };
 
@@ -25,12 +26,13 @@ void print_tokens(const std::vector<Token>& tokens) { std::cout << to_json_line(
 
 void tokenize(const TokenizeFlags& given) {
   require(given.text.has_value() != given.input.has_value(), "give either --text or --input");
+  require(given.input || !given.encoding, "--encoding applies only to --input");
   const Tokenizer tokenizer = Tokenizer::load(local_or_downloaded(given.tokenizer, ModelFiles::tokenizer));
   const auto chat = given.chat.open(tokenizer);
   if (given.text) {
     return print_tokens(chat ? chat->encode_user_message(*given.text, "--text") : tokenizer.encode(*given.text));
   }
-  for_each_json_row(*given.input, [&](const JsonFields& fields) {
+  for_each_json_row(*given.input, given.encoding, [&](const JsonFields& fields) {
     print_tokens(chat ? chat->encode_row(fields) : tokenizer.encode(fields.get<std::string>("text")));
   });
 }
@@ -41,6 +43,7 @@ std::function<void()> declare_tokenize(Flags& flags) {
   flags.require("TOKENIZER");
   flags.add("--text", given->text, "The text to encode");
   flags.add("--input", given->input, "JSON lines, each with a 'text' field; - reads standard input");
+  flags.add("--encoding", given->encoding, kEncodingHelp);
   given->chat.declare(flags);
   return [given] { tokenize(*given); };
 }

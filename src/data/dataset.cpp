@@ -31,7 +31,7 @@ TokenSequence open_held_out(const Path& folder, const Manifest& manifest) {
 }
 
 Tokenizer open_tokenizer(const Path& folder, const Manifest& manifest) {
-  Tokenizer tokenizer = Tokenizer::load(folder);
+  Tokenizer tokenizer = Tokenizer::load(folder).within(manifest.vocabulary);
   require(tokenizer.size() == manifest.vocabulary, folder, " was prepared with a vocabulary of ", manifest.vocabulary,
           ", but its tokenizer.json now has ", tokenizer.size());
   return tokenizer;
@@ -55,6 +55,7 @@ std::vector<Path> list_in_natural_order(const Path& folder) {
 
 // The files named PREFIX_split_N.bin or PREFIX_split.bin (llm.c), or split.bin (nanoGPT).
 std::vector<Path> find_shards(const Path& folder, const std::string& split) {
+  require(!is_half_filled(folder), folder, " is unfinished, since the command that wrote it was killed; run it again");
   std::vector<Path> shards;
   std::set<std::string> prefixes;
   for (const Path& file : list_in_natural_order(folder)) {

@@ -22,6 +22,7 @@ Json manifest_to_json(const Manifest& manifest) {
                {"vocabulary", manifest.vocabulary},
                {"train", split_to_json(manifest.train)},
                {"held_out", split_to_json(manifest.held_out)}};
+  if (manifest.overlap) json["held_out_in_train"] = *manifest.overlap;
   for (const Manifest::Domain& domain : manifest.domains) {
     Json train = split_to_json(domain.train);
     train.erase("files");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,7 +32,8 @@ struct Manifest {
   int64_t vocabulary = 0;
   Split train;
   Split held_out;
-  std::vector<Domain> domains = {};  // by name; empty unless they were asked for
+  std::vector<Domain> domains = {};    // by name; empty unless they were asked for
+  std::optional<double> overlap = {};  // the share of the held-out text that also stands in the training split
 
   static Manifest read(const Path& folder);
   void write(const Path& folder) const;

@@ -9,9 +9,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/placeholder.h"
 #include "base/progress.h"
 #include "base/random.h"
 #include "base/strings.h"
+#include "data/input_file.h"
 
 namespace depthroute {
 namespace {
@@ -32,7 +34,8 @@ constexpr Format kWide{20240801, 7, sizeof(uint32_t)};
 const Format& format_for(int64_t vocabulary) { return vocabulary <= UINT16_MAX + 1 ? kNarrow : kWide; }
 
 struct Payload {
-  std::string_view bytes;
+  size_t offset;
+  size_t tokens;
   size_t token_bytes;
 };
 
@@ -42,19 +45,20 @@ HeaderFields header_fields(std::string_view bytes) {
   return fields;
 }
 
-Payload after_header(std::string_view bytes, const Format& format, const Path& path) {
-  require(bytes.size() >= kHeaderBytes, path, " is truncated: it ends inside its header");
-  const auto [magic, version, count] = header_fields(bytes);
+Payload after_header(std::string_view start, const Format& format, const InputFile& file) {
+  const Path& path = file.path();
+  require(file.size() >= kHeaderBytes, path, " is truncated: it ends inside its header");
+  const auto [magic, version, count] = header_fields(start);
   require(version == format.version, path, " has token file version ", version, "; this release reads version ",
           format.version);
   require(count >= 0, path, " is damaged: its header gives a negative token count");
-  bytes.remove_prefix(kHeaderBytes);
+  const size_t bytes = file.size() - kHeaderBytes;
   const size_t expected = static_cast<size_t>(count) * format.token_bytes;
-  require(bytes.size() >= expected, path, " is truncated: its header promises ", format_count(count),
-          " tokens, but it holds ", format_count(static_cast<int64_t>(bytes.size() / format.token_bytes)));
-  require(bytes.size() == expected, path, " is longer than its header says: ", bytes.size() - expected,
-          " bytes follow its ", format_count(count), " tokens");
-  return {bytes, format.token_bytes};
+  require(bytes >= expected, path, " is truncated: its header promises ", format_count(count), " tokens, but it holds ",
+          format_count(static_cast<int64_t>(bytes / format.token_bytes)));
+  require(bytes == expected, path, " is longer than its header says: ", bytes - expected, " bytes follow its ",
+          format_count(count), " tokens");
+  return {kHeaderBytes, static_cast<size_t>(count), format.token_bytes};
 }
 
 // Wider integers below 2^18 or so, read as uint16, put a tiny number in every second place.
@@ -73,27 +77,30 @@ bool looks_like_text(std::string_view start) {
 }
 
 // Any bytes at all can pass for bare uint16, so only nanoGPT's names are taken, and only if nothing speaks against it.
-Payload without_header(std::string_view bytes, const Path& path) {
-  const std::string_view start = bytes.substr(0, 4096);
+Payload without_header(std::string_view start, const InputFile& file) {
+  const Path& path = file.path();
   const bool named_like_nanogpt = path.filename() == "train.bin" || path.filename() == "val.bin";
   const bool other_format = start.starts_with("\x93NUMPY") || start.starts_with("PK\x03\x04") || looks_like_text(start);
   require(named_like_nanogpt && !other_format, path,
           " is not a token file: it has no llm.c header and is not nanoGPT's train.bin or val.bin; "
           "'depthroute prepare' turns text into token files");
   const bool padded_like_header = start.size() >= kHeaderBytes && start.find_first_not_of('\0', 12) >= kHeaderBytes;
-  require(!padded_like_header, path, " has a header with the unknown magic number ", header_fields(bytes)[0]);
-  require(bytes.size() % sizeof(uint16_t) == 0, path, " is truncated: it ends inside a token");
+  require(!padded_like_header, path, " has a header with the unknown magic number ", header_fields(start)[0]);
+  require(file.size() % sizeof(uint16_t) == 0, path, " is truncated: it ends inside a token");
   require(!looks_wider_than_uint16(start), path,
           " seems to hold 32- or 64-bit tokens, but a token file without a header must be uint16");
-  return {bytes, sizeof(uint16_t)};
+  return {0, file.size() / sizeof(uint16_t), sizeof(uint16_t)};
 }
 
-Payload find_tokens(std::string_view bytes, const Path& path) {
-  require(!bytes.empty(), path, " is empty");
+Payload find_tokens(const InputFile& file) {
+  require(file.size() > 0, file.path(), " is empty");
+  std::string start(std::min<size_t>(file.size(), 4096), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  require_not_placeholder(start, file.path().string());
   for (const Format& format : {kNarrow, kWide}) {
-    if (header_fields(bytes)[0] == format.magic) return after_header(bytes, format, path);
+    if (header_fields(start)[0] == format.magic) return after_header(start, format, file);
   }
-  return without_header(bytes, path);
+  return without_header(start, file);
 }
 
 int64_t start_of(std::span<const int64_t> ends, size_t shard) { return shard == 0 ? 0 : ends[shard - 1]; }
@@ -101,29 +108,26 @@ int64_t start_of(std::span<const int64_t> ends, size_t shard) { return shard == 
 }  // namespace
 
 struct TokenSequence::Shard {
-  explicit Shard(const Path& path) : path(path), file(path), payload(find_tokens(file.bytes(), path)) {}
+  explicit Shard(const Path& path) : file(path), payload(find_tokens(file)) {}
 
-  // Calls `visitor` with the tokens in their stored type. Wide ones count as signed, to show a stray -1 or -100.
+  // Calls `visitor` with some tokens in their stored type. Wide ones count as signed, to show a stray -1 or -100.
   template <typename Visitor>
-  void visit(const Visitor& visitor) const {
-    if (payload.token_bytes == sizeof(uint16_t)) {
-      visitor(std::span(reinterpret_cast<const uint16_t*>(payload.bytes.data()), size()));
-    } else {
-      visitor(std::span(reinterpret_cast<const int32_t*>(payload.bytes.data()), size()));
-    }
+  void visit(size_t start, size_t count, const Visitor& visitor) const {
+    const auto read_into = [&](auto stored) {
+      file.read(payload.offset + (start * payload.token_bytes), std::as_writable_bytes(std::span(stored)));
+      visitor(std::span(stored));
+    };
+    if (payload.token_bytes == sizeof(uint16_t)) return read_into(std::vector<uint16_t>(count));
+    read_into(std::vector<int32_t>(count));
   }
 
-  // Calls `visitor` with one piece after another and its position, and keeps none in memory.
+  // Calls `visitor` with one piece after another and its position.
   template <typename Visitor>
   void scan(const Visitor& visitor) const {
-    constexpr size_t kPiece = size_t{1} << 22U;
-    visit([&](auto stored) {
-      for (size_t start = 0; start < stored.size(); start += kPiece) {
-        const auto piece = stored.subspan(start, std::min(kPiece, stored.size() - start));
-        visitor(piece, static_cast<int64_t>(start));
-        file.release(std::as_bytes(piece));
-      }
-    });
+    constexpr size_t kPiece = size_t{1} << 15U;
+    for (size_t start = 0; start < size(); start += kPiece) {
+      visit(start, std::min(kPiece, size() - start), [&](auto piece) { visitor(piece, static_cast<int64_t>(start)); });
+    }
   }
 
   struct Survey {
@@ -149,10 +153,9 @@ struct TokenSequence::Shard {
     return surveys[first_position] = found;
   }
 
-  size_t size() const { return payload.bytes.size() / payload.token_bytes; }
+  size_t size() const { return payload.tokens; }
 
-  Path path;
-  MappedFile file;
+  InputFile file;
   Payload payload;
   mutable std::mutex surveying;
   mutable std::map<int64_t, Survey> surveys;
@@ -191,11 +194,8 @@ void TokenSequence::read(int64_t start, std::span<int64_t> tokens) const {
     const auto index = static_cast<size_t>(std::ranges::upper_bound(ends_, start) - ends_.begin());
     const auto left_in_shard = static_cast<size_t>(ends_[index] - start);
     const size_t count = std::min(left_in_shard, tokens.size());
-    shards_[index]->visit([&](auto stored) {
-      const auto wanted = stored.last(left_in_shard).first(count);
-      std::ranges::copy(wanted, tokens.begin());
-      shards_[index]->file.release(std::as_bytes(wanted));
-    });
+    shards_[index]->visit(shards_[index]->size() - left_in_shard, count,
+                          [&](auto stored) { std::ranges::copy(stored, tokens.begin()); });
     tokens = tokens.subspan(count);
     start += static_cast<int64_t>(count);
   }
@@ -209,7 +209,7 @@ void TokenSequence::require_below(int64_t vocabulary) const {
     shard->scan([&](auto piece, int64_t start) {
       const auto bad = std::ranges::find_if(piece, [vocabulary](int64_t id) { return id < 0 || id >= vocabulary; });
       if (bad == piece.end()) return;
-      fail(shard->path, ": token ", *bad, " at position ", start + (bad - piece.begin()), " is ",
+      fail(shard->file.path(), ": token ", *bad, " at position ", start + (bad - piece.begin()), " is ",
            *bad < 0 ? "negative, and so " : "", "outside the vocabulary of ", vocabulary);
     });
   }
@@ -227,7 +227,7 @@ uint64_t TokenSequence::fingerprint() const {
 
 Path TokenSequence::name() const {
   if (shards_.empty()) return "an empty token sequence";
-  const Path& first = shards_.front()->path;
+  const Path& first = shards_.front()->file.path();
   if (shards_.size() == 1) return first;
   return first.has_parent_path() ? first.parent_path() : ".";
 }

@@ -12,7 +12,7 @@ namespace depthroute {
 
 struct Domain;
 
-// The tokens of one or more memory-mapped token files, read as one sequence. Copies are cheap.
+// The tokens of one or more token files, read as one sequence. Copies are cheap.
 // A file has one of llm.c's two headers, or is nanoGPT's: bare uint16 in a file named train.bin or val.bin.
 class TokenSequence {
  public:

@@ -28,7 +28,7 @@ class Totals {
     const at::Tensor rows = read_token_rows(*tokens_, starts, length, model_->config().vocab);
     nats_ += total_nats(*model_, rows);
     predicted_ += std::ssize(starts) * length;
-    if (*tokenizer_) count_bytes(**tokenizer_, rows.narrow(1, 1, length).contiguous());
+    if (*tokenizer_) count_bytes(**tokenizer_, rows.contiguous());
   }
 
   void add_other_turns() {
@@ -47,10 +47,13 @@ class Totals {
   }
 
  private:
-  void count_bytes(const Tokenizer& tokenizer, const at::Tensor& targets) {
-    for (const int64_t target : std::span(targets.data_ptr<int64_t>(), targets.numel())) {
-      const auto token = static_cast<Token>(target);
-      if (!tokenizer.is_special(token)) bytes_ += std::ssize(tokenizer.bytes_of(token));
+  // A row's first token is not predicted.
+  void count_bytes(const Tokenizer& tokenizer, const at::Tensor& rows) {
+    const std::span tokens(rows.data_ptr<int64_t>(), rows.numel());
+    const auto length = static_cast<size_t>(rows.size(1));
+    for (size_t at = 0; at < tokens.size(); ++at) {
+      if (at % length == 0) continue;
+      bytes_ += tokenizer.text_bytes(static_cast<Token>(tokens[at - 1]), static_cast<Token>(tokens[at]));
     }
   }
 

@@ -68,10 +68,14 @@ Row RowEncoder::encode(std::string_view text, const std::string& origin) const {
   return tokenized_row(chat ? chat->encode_user_message(text, origin) : tokenizer->encode(text), origin, vocabulary);
 }
 
-std::vector<Row> RowEncoder::read(const Path& path) const {
+std::vector<Row> RowEncoder::read(const Path& path, const Encoding& encoding,
+                                  const std::vector<std::string>& flags_only) const {
   std::vector<Row> rows;
-  for_each_json_row(path, [&](const JsonFields& fields) {
+  for_each_json_row(path, encoding, [&](const JsonFields& fields) {
     const std::string& origin = fields.origin();
+    for (const std::string& key : flags_only) {
+      require(!fields.has(key), origin, ": a row cannot set \"", key, "\"; remove it, and use the command's flags");
+    }
     if (fields.has("tokens")) {
       rows.push_back(parse_tokens(fields.raw("tokens"), origin, vocabulary));
     } else if (chat) {

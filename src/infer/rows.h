@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/text_reader.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -29,8 +30,9 @@ struct RowEncoder {
 
   Row encode(std::string_view text, const std::string& origin) const;
   // Each line has `tokens`, or else `text` or a chat's `messages`. Fails at the first bad line, so nothing runs unless
-  // all of them can.
-  std::vector<Row> read(const Path& path) const;
+  // all of them can. A row that has one of `flags_only` would be read without the setting that it asks for.
+  std::vector<Row> read(const Path& path, const Encoding& encoding = {},
+                        const std::vector<std::string>& flags_only = {}) const;
 };
 
 // The number of tokens in the longest row.

@@ -8,8 +8,8 @@
 #include "base/strings.h"
 #include "checkpoint/mapped_tensor.h"
 #include "checkpoint/model_folder.h"
-#include "train/memory.h"
 #include "retrofit/retrofit.h"
+#include "train/memory.h"
 
 namespace depthroute {
 namespace {
@@ -18,9 +18,10 @@ std::optional<Tokenizer> choose_tokenizer(const RunPlan& plan, const Dataset& da
   std::optional<Tokenizer> own = plan.from ? try_tokenizer(*plan.from) : std::nullopt;
   if (!data.tokenizer) return own;
   if (plan.from && own) {
-    require(own->fingerprint() == data.tokenizer->fingerprint(), data.train.name(),
-            " was made with another tokenizer than that of ", *plan.from, "; prepare the text again with --tokenizer ",
-            *plan.from);
+    if (const auto difference = data.tokenizer->difference_from(*own)) {
+      fail(data.train.name(), " was made with another tokenizer than that of ", *plan.from, ": ", *difference,
+           "; prepare the text again with --tokenizer ", *plan.from);
+    }
     return own;
   }
   require(data.tokenizer->size() <= plan.model.vocab, "the tokenizer of ", data.train.name(), " has ",

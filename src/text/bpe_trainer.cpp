@@ -18,6 +18,7 @@ constexpr size_t kWordBytes = 8 << 20;
 }  // namespace
 
 struct BpeTrainer::State {
+  text::Pattern end_of_text = text::Pattern::literal("<|endoftext|>");
   text::PreTokenizer pre_tokenizer{.steps = {text::byte_level_split()}};
   text::WordCounts words{kWordBytes};
 };
@@ -26,8 +27,11 @@ BpeTrainer::BpeTrainer() : state_(std::make_unique<State>()) {}
 
 BpeTrainer::~BpeTrainer() = default;
 
-void BpeTrainer::add(std::string_view text) {
-  state_->pre_tokenizer.split(text, /*at_start=*/true, [this](std::string_view word) { state_->words.add(word); });
+void BpeTrainer::add(std::string_view text, bool with_special) {
+  state_->end_of_text.segment(text, [&](std::string_view part, bool matched) {
+    if (matched && with_special) return;
+    state_->pre_tokenizer.split(part, /*at_start=*/true, [this](std::string_view word) { state_->words.add(word); });
+  });
 }
 
 Tokenizer BpeTrainer::train(int64_t vocabulary) {

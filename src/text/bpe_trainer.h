@@ -16,7 +16,8 @@ class BpeTrainer {
   BpeTrainer& operator=(const BpeTrainer&) = delete;
   ~BpeTrainer();
 
-  void add(std::string_view text);
+  // Where the special token's spelling will become that token, nothing is learnt from it.
+  void add(std::string_view text, bool with_special = true);
   // The vocabulary is smaller than asked for if the text runs out of pairs to merge.
   Tokenizer train(int64_t vocabulary);
 

@@ -9,23 +9,16 @@ namespace {
 
 constexpr size_t kLongestCharacter = 4;
 
-bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
-
-// How many bytes the character that starts with `lead` has; 0 if none starts so.
-size_t announced_length(char lead) {
-  const auto byte = static_cast<unsigned char>(lead);
-  if (byte < 0x80) return 1;
-  if (byte < 0xC2 || byte > 0xF4) return 0;
-  if (byte < 0xE0) return 2;
-  return byte < 0xF0 ? 3 : 4;
+// The character's length, or a negative number if `text` starts with none.
+utf8proc_ssize_t decode(std::string_view text, utf8proc_int32_t& code) {
+  return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
 }
 
-// The second byte rules out overlong forms, surrogates and codes past U+10FFFF.
-bool may_follow(unsigned char lead, unsigned char second) {
-  if (lead == 0xE0) return second >= 0xA0;
-  if (lead == 0xED) return second < 0xA0;
-  if (lead == 0xF0) return second >= 0x90;
-  return lead != 0xF4 || second < 0x90;
+// Whether more bytes could make one character of these. Every such start allows the least or the greatest of them.
+bool is_unfinished(std::string_view start) {
+  utf8proc_int32_t code = 0;
+  return decode(std::string(start) + "\x80\x80\x80", code) > std::ssize(start) ||
+         decode(std::string(start) + "\xBF\xBF\xBF", code) > std::ssize(start);
 }
 
 utf8proc_category_t category_of(char32_t code) { return utf8proc_category(static_cast<utf8proc_int32_t>(code)); }
@@ -33,17 +26,13 @@ utf8proc_category_t category_of(char32_t code) { return utf8proc_category(static
 }  // namespace
 
 Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const size_t length = announced_length(text[0]);
-  if (length <= 1) return {.code = lead, .length = 1, .valid = length == 1};
-  char32_t code = lead & (0x7FU >> length);
-  for (size_t at = 1; at < length; ++at) {
-    if (at == text.size() || !is_continuation(text[at])) return {.length = at};
-    const auto byte = static_cast<unsigned char>(text[at]);
-    if (at == 1 && !may_follow(lead, byte)) return {};
-    code = (code << 6U) | (byte & 0x3FU);
+  utf8proc_int32_t code = 0;
+  if (const utf8proc_ssize_t length = decode(text, code); length > 0) {
+    return {.code = static_cast<char32_t>(code), .length = static_cast<size_t>(length), .valid = true};
   }
-  return {.code = code, .length = length, .valid = true};
+  size_t length = 1;
+  while (length < text.size() && is_unfinished(text.substr(0, length + 1))) ++length;
+  return {.length = length};
 }
 
 Character last_character(std::string_view text) {
@@ -75,8 +64,8 @@ size_t valid_prefix_length(std::string_view text) {
 
 size_t unfinished_suffix_length(std::string_view text) {
   if (text.empty()) return 0;
-  const size_t length = last_character(text).length;
-  return announced_length(text[text.size() - length]) > length ? length : 0;
+  const Character last = last_character(text);
+  return !last.valid && is_unfinished(text.substr(text.size() - last.length)) ? last.length : 0;
 }
 
 std::string as_valid_text(std::string_view bytes) {

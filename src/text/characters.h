@@ -30,5 +30,6 @@ bool is_white_space(char32_t code);
 bool is_word_character(char32_t code);
 
 constexpr bool is_ascii(char byte) { return static_cast<unsigned char>(byte) < 0x80; }
+constexpr bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
 
 }  // namespace depthroute::text

@@ -50,7 +50,10 @@ std::vector<Token> ChatTemplate::encode_user_message(std::string_view text, cons
 
 std::vector<Token> ChatTemplate::encode_row(const JsonFields& row) {
   // Leaving them out would silently give another prompt than the row asks for.
-  require(!row.has("tools") || row.raw("tools").empty(), row.origin(), R"(: "tools" is not supported)");
+  for (const char* key : {"tools", "documents", "chat_template_kwargs", "enable_thinking", "continue_final_message"}) {
+    require(!row.has(key) || row.raw(key).empty(), row.origin(), ": \"", key, "\" is not supported");
+  }
+  require(!row.has("system"), row.origin(), R"(: a row cannot set "system"; put it in "messages", or use --system)");
   if (row.has("messages")) return encode(row.raw("messages"), row.origin());
   require(row.has("text"), row.origin(), R"(: a chat's row needs "messages" or "text")");
   return encode_user_message(row.get<std::string>("text"), row.origin());

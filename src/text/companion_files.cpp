@@ -9,10 +9,9 @@ namespace {
 
 constexpr size_t kLargestCompanion = 64'000'000;
 constexpr size_t kMostNamedTokens = 1024;
-constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
 constexpr const char* kTemplateFile = "chat_template.jinja";
 constexpr const char* kNamedTemplatesFolder = "additional_chat_templates";
-constexpr std::array kCompanionFiles{kConfigFile, kSpecialTokensFile, "added_tokens.json", kTemplateFile};
+constexpr std::array kCompanionFiles{kConfigFile, kSpecialTokensFile, kAddedTokensFile, kTemplateFile};
 
 // transformers writes a special token either as a string or as an object with its flags.
 void collect_special_tokens(const Json& settings, const std::string& origin, Json& tokens) {

@@ -12,6 +12,8 @@ namespace depthroute::text {
 // The files that transformers keeps beside tokenizer.json. Errors name a file as if it stood in `folder`.
 
 inline constexpr const char* kConfigFile = "tokenizer_config.json";
+inline constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
+inline constexpr const char* kAddedTokensFile = "added_tokens.json";
 
 // A broken link counts, so that reading it reports what is wrong.
 bool is_present(const Path& path);

@@ -29,6 +29,8 @@ struct Components {
   std::vector<Token> before_prompt;
   std::vector<Token> after_prompt;
   Decoder decoder;
+  std::vector<AddedToken> unused_tokens;  // see Tokenizer::within
+  bool splits_special_tokens = false;
 
   std::optional<Token> find(std::string_view spelling) const;
 };
@@ -39,7 +41,8 @@ struct Components {
 struct Tokenizer::Definition {
   Definition(text::Components components, std::optional<Token> end, text::TokenizerFiles sources);
 
-  uint64_t fingerprint;
+  std::map<std::string, text::AddedToken> added_tokens;  // by content, the unused ones too
+  bool splits_special_tokens;
   text::AddedTokenFinder added_in_original;
   text::Normalizer normalizer;
   text::AddedTokenFinder added_in_normalized;
@@ -51,8 +54,12 @@ struct Tokenizer::Definition {
   struct Entry {
     std::string bytes;
     bool special = false;
+    bool added = false;
   };
   std::vector<Entry> entries;  // by id
+  // Whether a space is put before a text, and before what follows an added token.
+  bool prefixes_text = false;
+  bool prefixes_after_added = false;
   std::optional<Token> end_of_text;
   text::TokenizerFiles files;
 };

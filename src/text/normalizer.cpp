@@ -99,9 +99,11 @@ std::string Normalizer::apply(std::string_view text, bool continues) const {
   return result;
 }
 
-std::string Normalizer::describe() const {
-  std::string description;
-  for (const Step& step : steps) description += std::visit([](const auto& kind) { return name_of(kind); }, step) + '\n';
+std::vector<std::string> Normalizer::describe() const {
+  std::vector<std::string> description;
+  description.reserve(steps.size());
+  for (const Step& step : steps)
+    description.push_back(std::visit([](const auto& kind) { return name_of(kind); }, step));
   return description;
 }
 

@@ -29,7 +29,8 @@ struct Normalizer {
 
   // Nothing is prepended to text that `continues` another.
   std::string apply(std::string_view text, bool continues = false) const;
-  std::string describe() const;
+  // Each step, in words.
+  std::vector<std::string> describe() const;
 };
 
 }  // namespace depthroute::text

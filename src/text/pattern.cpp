@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "text/characters.h"
+#include "text/pattern_syntax.h"
 
 namespace depthroute::text {
 namespace {
@@ -19,42 +20,6 @@ std::string pcre2_message(int code) {
   std::array<PCRE2_UCHAR, 256> message{};
   pcre2_get_error_message(code, message.data(), message.size());
   return reinterpret_cast<const char*>(message.data());
-}
-
-// The escape at the start of `rest`, with its braces if it has any: \s, \p{L}, \x{85}.
-std::string_view leading_escape(std::string_view rest) {
-  const bool braced = rest.size() > 2 && rest[2] == '{' && std::string_view("pPx").find(rest[1]) != rest.npos;
-  const size_t last = braced ? rest.find('}') : 1;
-  return last == rest.npos ? rest : rest.substr(0, last + 1);
-}
-
-// PCRE2's \s takes U+180E, which Unicode and Oniguruma do not count as white space.
-std::string translate_escape(std::string_view escape, bool in_class) {
-  const std::string white_space = R"(\t-\r\x{85}\p{Z})";
-  require(escape != "\\h" && escape != "\\H", escape, " is not supported");
-  if (escape == "\\s") return in_class ? white_space : "[" + white_space + "]";
-  if (escape == "\\S" && !in_class) return "[^" + white_space + "]";
-  return std::string(escape);
-}
-
-std::string translate_to_pcre2(std::string_view rest) {
-  std::string translated;
-  bool in_class = false;
-  while (!rest.empty()) {
-    if (rest[0] == '\\') {
-      const std::string_view escape = leading_escape(rest);
-      translated += translate_escape(escape, in_class);
-      rest.remove_prefix(escape.size());
-      continue;
-    }
-    require(!in_class || (rest[0] != '[' && !rest.starts_with("&&")), "nested character classes are not supported");
-    require(in_class || !rest.starts_with("}+"), "{n,m}+ is not supported");
-    require(in_class || !rest.starts_with("{,"), "{,m} is not supported");
-    if (rest[0] == '[' || rest[0] == ']') in_class = rest[0] == '[';
-    translated += rest[0];
-    rest.remove_prefix(1);
-  }
-  return translated;
 }
 
 struct Match {

@@ -1,8 +1,10 @@
 #include "text/pre_tokenizer.h"
 
+#include <array>
 #include <span>
 
 #include "base/error.h"
+#include "text/byte_alphabet.h"
 
 namespace depthroute::text {
 namespace {
@@ -40,6 +42,12 @@ void run(const PreTokenizer::Split& step, std::string_view text, bool at_start, 
 }
 
 template <typename Next>
+void run(const PreTokenizer::SplitSpelled& step, std::string_view text, bool at_start, const Next& next) {
+  run(step.split, spell_bytes(text), at_start,
+      [&next](std::string_view piece, bool first) { next(bytes_spelled(piece).value(), first); });
+}
+
+template <typename Next>
 void run(const PreTokenizer::Replace& step, std::string_view text, bool at_start, const Next& next) {
   next(step.pattern.replace(text, step.replacement), at_start);
 }
@@ -62,8 +70,13 @@ void run_steps(std::span<const PreTokenizer::Step> steps, std::string_view text,
 }
 
 std::string name_of(const PreTokenizer::Split& step) {
-  return concat("split ", static_cast<int>(step.behavior), step.invert ? " outside " : " at ", step.pattern.describe());
+  constexpr std::array kBehaviors{"isolated", "removed", "contiguous", "merged with previous", "merged with next"};
+  // Isolating the matches isolates the gaps too.
+  const bool inverts = step.invert && step.behavior != Behavior::kIsolated;
+  return concat("split ", inverts ? "outside " : "at ", step.pattern.describe(), " (",
+                kBehaviors[static_cast<size_t>(step.behavior)], ")");
 }
+std::string name_of(const PreTokenizer::SplitSpelled& step) { return "after ByteLevel, " + name_of(step.split); }
 std::string name_of(const PreTokenizer::Replace& step) {
   return concat("replace ", step.pattern.describe(), " by ", step.replacement);
 }
@@ -77,9 +90,11 @@ void PreTokenizer::split(std::string_view text, bool at_start, const WordSink& s
   run_steps(steps, text, at_start, sink);
 }
 
-std::string PreTokenizer::describe() const {
-  std::string description;
-  for (const Step& step : steps) description += std::visit([](const auto& kind) { return name_of(kind); }, step) + '\n';
+std::vector<std::string> PreTokenizer::describe() const {
+  std::vector<std::string> description;
+  description.reserve(steps.size());
+  for (const Step& step : steps)
+    description.push_back(std::visit([](const auto& kind) { return name_of(kind); }, step));
   return description;
 }
 

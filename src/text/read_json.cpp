@@ -68,16 +68,31 @@ Normalizer::Step read_normalizer_step(const JsonFields& step) {
   refuse_type(step, "NFC, NFD, NFKC, NFKD, Prepend and Replace");
 }
 
-PreTokenizer::Split read_split(const JsonFields& step) {
+PreTokenizer::Behavior read_behavior(const JsonFields& step) {
   using enum PreTokenizer::Behavior;
   const std::map<std::string, PreTokenizer::Behavior> behaviors{{"Isolated", kIsolated},
                                                                 {"Removed", kRemoved},
                                                                 {"Contiguous", kContiguous},
                                                                 {"MergedWithPrevious", kMergedWithPrevious},
                                                                 {"MergedWithNext", kMergedWithNext}};
-  const auto name = step.get<std::string>("behavior");
+  const auto name = step.get_or<std::string>("behavior", "Isolated");
   require(behaviors.contains(name), step.origin(), ": the behavior '", name, "' is not supported");
-  return {.pattern = read_pattern(step), .behavior = behaviors.at(name), .invert = step.get_or("invert", false)};
+  return behaviors.at(name);
+}
+
+// Nothing for a step that does more than split.
+std::optional<PreTokenizer::Split> read_split(const JsonFields& step) {
+  using enum PreTokenizer::Behavior;
+  using Split = PreTokenizer::Split;
+  const std::string type = type_of(step);
+  if (type == "Split") return Split{read_pattern(step), read_behavior(step), step.get_or("invert", false)};
+  if (type == "Digits") {
+    return Split{Pattern::regex(R"(\p{N})"), step.get<bool>("individual_digits") ? kIsolated : kContiguous};
+  }
+  if (type == "Punctuation") return Split{Pattern::regex(R"([\p{P}$+<=>^`|~])"), read_behavior(step)};
+  if (type == "WhitespaceSplit") return Split{Pattern::regex(R"(\s)"), kRemoved};
+  if (type == "Whitespace") return Split{Pattern::regex(R"([\w\u200C\u200D]+|[^\w\u200C\u200D\s]+)"), kRemoved, true};
+  return std::nullopt;
 }
 
 // Older files have add_prefix_space instead.
@@ -107,24 +122,22 @@ void add_metaspace(const JsonFields& step, std::vector<PreTokenizer::Step>& step
 }
 
 void add_pre_tokenizer_step(const JsonFields& step, Components& components) {
-  using enum PreTokenizer::Behavior;
-  const std::string type = type_of(step);
-  // Such a step would see the spellings of the bytes, not the text.
-  require(!components.model.byte_level, step.origin(), ": '", type, "' after ByteLevel is not supported");
   std::vector<PreTokenizer::Step>& steps = components.pre_tokenizer.steps;
+  if (const std::optional<PreTokenizer::Split> split = read_split(step)) {
+    steps.push_back(components.model.byte_level ? PreTokenizer::Step(PreTokenizer::SplitSpelled{*split}) : *split);
+    return;
+  }
+  const std::string type = type_of(step);
+  // Such a step would change the spellings of the bytes.
+  require(!components.model.byte_level, step.origin(), ": '", type, "' after ByteLevel is not supported");
   if (type == "ByteLevel") {
     components.model.byte_level = true;
     if (step.get<bool>("add_prefix_space")) steps.emplace_back(PreTokenizer::EnsurePrefix{.prefix = " "});
     if (step.get_or("use_regex", true)) steps.emplace_back(byte_level_split());
-  } else if (type == "Split") {
-    steps.emplace_back(read_split(step));
-  } else if (type == "Digits") {
-    const auto behavior = step.get<bool>("individual_digits") ? kIsolated : kContiguous;
-    steps.emplace_back(PreTokenizer::Split{Pattern::regex(R"(\p{N})"), behavior});
   } else if (type == "Metaspace") {
     add_metaspace(step, steps);
   } else {
-    refuse_type(step, "ByteLevel, Digits, Metaspace and Split");
+    refuse_type(step, "ByteLevel, Digits, Metaspace, Punctuation, Split, Whitespace and WhitespaceSplit");
   }
 }
 
@@ -182,17 +195,6 @@ BpeModel read_model(const JsonFields& model) {
   return bpe;
 }
 
-AddedToken read_added_token(const JsonFields& fields, Token id) {
-  const bool special = fields.get_or("special", false);
-  return {.id = id,
-          .content = fields.get<std::string>("content"),
-          .special = special,
-          .normalized = fields.get_or("normalized", !special),
-          .single_word = fields.get_or("single_word", false),
-          .strips_left = fields.get_or("lstrip", false),
-          .strips_right = fields.get_or("rstrip", false)};
-}
-
 // Like the library, this disregards the ids in the file: a token keeps its id in the vocabulary, or takes the next one.
 std::vector<AddedToken> read_added_tokens(const JsonFields& file, const Vocabulary& vocabulary) {
   std::vector<AddedToken> tokens;
@@ -238,8 +240,17 @@ void add_template(const JsonFields& step, Components& components) {
 void add_post_processor_step(const JsonFields& step, Components& components) {
   const std::string type = type_of(step);
   if (type == "TemplateProcessing") return add_template(step, components);
+  if (type == "RobertaProcessing") {
+    // Each is ["<s>", 0].
+    const auto token = [&step](const char* role) {
+      require(list_at(step, role).size() == 2, step.origin(), ": '", role, "' must be a token and its id");
+      return read_id(step.raw(role)[1], step, role);
+    };
+    components.before_prompt.insert(components.before_prompt.begin(), token("cls"));
+    return components.after_prompt.push_back(token("sep"));
+  }
   // ByteLevel only moves offsets.
-  if (type != "ByteLevel") refuse_type(step, "ByteLevel and TemplateProcessing");
+  if (type != "ByteLevel") refuse_type(step, "ByteLevel, RobertaProcessing and TemplateProcessing");
 }
 
 void add_decoder_step(const JsonFields& step, Decoder& decoder) {
@@ -263,6 +274,15 @@ void add_decoder_step(const JsonFields& step, Decoder& decoder) {
   }
 }
 
+// Without a decoder, the mark that stands for a space would count as text of its own.
+void undo_space_mark(Components& components) {
+  std::string mark;
+  components.pre_tokenizer.split(components.normalizer.apply(" ", /*continues=*/true), /*at_start=*/false,
+                                 [&mark](std::string_view word) { mark += word; });
+  if (mark.empty() || mark == " ") return;
+  components.decoder.replacements.steps.emplace_back(Normalizer::Replace{Pattern::literal(mark), " "});
+}
+
 }  // namespace
 
 Components read_tokenizer_json(std::string_view json, const std::string& origin) {
@@ -283,31 +303,21 @@ Components read_tokenizer_json(std::string_view json, const std::string& origin)
     add_post_processor_step(step, components);
   }
   components.decoder.byte_level = components.model.byte_level;
+  components.decoder.byte_fallback = components.model.byte_fallback;
+  if (!file.has("decoder")) undo_space_mark(components);
   for (const JsonFields& step : steps_of(file, "decoder", "decoders")) add_decoder_step(step, components.decoder);
   return components;
 }
 
-void add_configured_tokens(const JsonFields& config, Components& components) {
-  if (!config.has("added_tokens_decoder")) return;
-  const std::string origin = config.object("added_tokens_decoder").origin();
-  // Shorter numerals first, which is the order of their numbers.
-  std::map<std::pair<size_t, std::string>, const Json*> by_id;
-  for (const auto& [id, entry] : config.raw("added_tokens_decoder").items()) by_id[{id.size(), id}] = &entry;
-
-  const Vocabulary& vocabulary = components.model.vocabulary;
-  Vocabulary known;
-  auto next_id = static_cast<Token>(vocabulary.size());
-  for (const AddedToken& token : components.added_tokens) {
-    known.emplace(token.content, token.id);
-    next_id = std::max(next_id, token.id + 1);
-  }
-  for (const auto& [numeral, entry] : by_id) {
-    AddedToken token = read_added_token({*entry, origin}, next_id);
-    token.id = find_token(vocabulary, token.content).value_or(next_id);
-    if (token.content.empty() || !known.emplace(token.content, token.id).second) continue;
-    next_id = std::max(next_id, token.id + 1);
-    components.added_tokens.push_back(std::move(token));
-  }
+AddedToken read_added_token(const JsonFields& fields, Token id) {
+  const bool special = fields.get_or("special", false);
+  return {.id = id,
+          .content = fields.get<std::string>("content"),
+          .special = special,
+          .normalized = fields.get_or("normalized", !special),
+          .single_word = fields.get_or("single_word", false),
+          .strips_left = fields.get_or("lstrip", false),
+          .strips_right = fields.get_or("rstrip", false)};
 }
 
 }  // namespace depthroute::text

@@ -165,6 +165,27 @@ TEST(AtomicFolder, ClearsWhatAKilledWriterLeft) {
   }
 }
 
+TEST(AtomicFolder, ClearsAMoveThatStoppedMidwayButNoFileOfTheUsers) {
+  const Scratch scratch;
+  const Path out = scratch / "out";
+  fs::create_directory(out);
+  {
+    AtomicFolder folder(out);
+    // The move stops at the second, whose name is the staging folder's own.
+    for (const char* name : {"-first", ".depthroute.partial", "config.json"})
+      write_file_atomically(folder.staging() / name, "");
+    EXPECT_THAT([&] { folder.commit(); }, fails_with("cannot write"));
+  }
+  EXPECT_TRUE(fs::exists(out / "-first"));
+  EXPECT_FALSE(fs::exists(out / "config.json"));
+  EXPECT_TRUE(is_half_filled(out));
+  const Path mine = scratch.write("out/mine", "");
+  EXPECT_FALSE(is_absent_or_empty_folder(out));
+  fs::remove(mine);
+  fill_and_commit(out);
+  EXPECT_THAT(list_folder(out), ElementsAre(out / "a"));
+}
+
 TEST(AtomicFolder, HasOneWriterAtATime) {
   const Scratch scratch;
   AtomicFolder first(scratch / "out");

@@ -15,8 +15,8 @@ using testing::fails_with;
 using testing::Scratch;
 using testing::trickle;
 
-std::string decode(std::string bytes, int64_t most_at_once = INT64_MAX) {
-  TextReader reader(trickle(std::move(bytes), most_at_once));
+std::string decode(std::string bytes, int64_t most_at_once = INT64_MAX, const Encoding& encoding = {}) {
+  TextReader reader(trickle(std::move(bytes), most_at_once), encoding);
   std::string text;
   while (reader.read(text)) {
   }
@@ -71,35 +71,36 @@ TEST(TextReader, GivesTheSameTextInEveryEncodingHoweverItArrives) {
   }
 }
 
-TEST(TextReader, RecognisesUtf16WithoutAMark) {
-  EXPECT_EQ(decode(bytes_of(u"{\"a\": \"語\"}"s, false)), "{\"a\": \"語\"}");
-  EXPECT_EQ(decode(bytes_of(u"{\"a\": \"語\"}"s, true)), "{\"a\": \"語\"}");
-  const std::string small_numbers = "A\0\1\0B\0C\0"s;
-  EXPECT_EQ(decode(small_numbers), small_numbers);
-}
-
-TEST(TextReader, ReplacesBrokenUtf16) {
-  EXPECT_EQ(decode(bytes_of(u"\uFEFFx\xD83Dy\xDC00"s, false) + "z"), "x\uFFFDy\uFFFD\uFFFD");
-}
-
-TEST(TextReader, ReadsStrayBytesAsWindows1252AndCountsThem) {
-  TextReader reader(trickle("\x84Gru\xDF\x93 \x80 caf\xE9 \x9F."));
-  EXPECT_EQ(reader.peek(100), "„Gruß“ € café Ÿ.");
-  EXPECT_EQ(reader.guessed_bytes(), 6);
-  EXPECT_EQ(decode("日本語 \x92 é"), "日本語 ’ é");
-  EXPECT_EQ(decode("\xC0\xAF \xED\xA0\x80"), "À¯ í\u00A0€") << "overlong forms and surrogates are not UTF-8";
-}
-
-TEST(TextReader, TurnsAnyBytesIntoValidUtf8) {
-  Random random(2);
-  for (int trial = 0; trial < 300; ++trial) {
-    std::string bytes = std::array{"", "\xFF\xFE", "\xFE\xFF"}[trial % 3];
-    for (int64_t left = random.below(40); left > 0; --left) bytes += static_cast<char>(random.below(256));
-    const std::string text = decode(bytes, 1 + random.below(20));
-    TextReader again(trickle("\xEF\xBB\xBF" + text));
-    EXPECT_EQ(again.peek(1000), text);
-    EXPECT_EQ(again.guessed_bytes(), 0);
+TEST(TextReader, ReadsTheEncodingThatIsNamedUnlessAMarkSaysOtherwise) {
+  for (const int64_t most : {1, 100}) {
+    EXPECT_EQ(decode("Za\xBF\xF3\xB3\xE6\r\n", most, "cp1250"), "Zażółć\n");
+    EXPECT_EQ(decode("\x93\xFA\x96\x7B", most, "shift_jis"), "日本");
+    EXPECT_EQ(decode("Vi\xEA\xF2t a", most, "cp1258"), "Việt a");
+    EXPECT_EQ(decode(bytes_of(u"a 語😀"s, false), most, "utf-16le"), "a 語😀");
+    EXPECT_EQ(decode("\xEF\xBB\xBFżółć", most, "cp1250"), "żółć");
   }
+  EXPECT_THAT([] { require_known("polish"); }, fails_with("--encoding 'polish' is not known"));
+  EXPECT_THAT([] { require_known(""); }, fails_with("is not known"));
+}
+
+TEST(TextReader, BytesThatDoNotFitAreAnErrorWithTheirLineAndTheFlag) {
+  // Windows-1250, an overlong form, a surrogate, two codes past Unicode's last, and a character that is cut off.
+  for (const char* bytes :
+       {"Za\xBF\xF3\xB3", "\xC0\xAF", "\xED\xA0\x80", "\xF4\x90\x80\x80", "\xF8\x88\x80\x80\x80", "\xE8\xAA"}) {
+    EXPECT_THAT([&] { decode("a\r\nb\n"s + bytes, 3); }, fails_with("input:3: the text is not UTF-8"));
+    EXPECT_THAT([&] { decode(bytes); }, fails_with("--encoding"));
+  }
+  EXPECT_EQ(decode("\U0010FFFF"), "\U0010FFFF");
+  EXPECT_THAT([] { decode(bytes_of(u"\uFEFFx\xD83Dy"s, false)); }, fails_with("input:1: the text is not UTF-16LE"));
+}
+
+TEST(TextReader, SettingsMustBeUnicodeAndNoPlaceholder) {
+  const Scratch scratch;
+  const auto reading = [&](const char* bytes) {
+    return [&, bytes] { read_text_file(scratch.write("a.json", bytes), 999); };
+  };
+  EXPECT_THAT(reading("caf\xE9"), fails_with("a.json:1: the text is not UTF-8; save the file as UTF-8"));
+  EXPECT_THAT(reading("version https://git-lfs.github.com/spec/v1\n"), fails_with("a.json is a Git LFS pointer"));
 }
 
 std::vector<std::string> numbered_lines(const std::string& bytes) {
@@ -121,10 +122,8 @@ TEST(LineReader, ReadsLinesLongerThanItsBuffer) {
   EXPECT_THAT(numbered_lines(line + "\ny\n"), ElementsAre("input:1 " + line, "input:2 y"));
 }
 
-TEST(LineReader, RefusesBinaryDataAndMissingFiles) {
-  const Scratch scratch;
+TEST(LineReader, RefusesBinaryData) {
   EXPECT_THAT([] { numbered_lines("fine\nab\0\0\0"s); }, fails_with("input:2: this is binary data"));
-  EXPECT_THAT([&] { LineReader(scratch / "absent").origin(); }, fails_with("absent: No such file"));
 }
 
 }  // namespace

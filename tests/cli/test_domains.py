@@ -100,6 +100,13 @@ def test_the_token_limit_is_exact_and_stops_the_reading(depthroute, prepare, mod
     assert json.loads(result.stdout)["train"]["tokens"] == 20_000
 
 
+def test_no_domain_is_held_out_that_the_limit_leaves_untrained(depthroute, sources, tmp_path):
+    flags = ["--domain-per-input", "--max-tokens", 9000, "--vocab", 280, "--out", tmp_path / "out", "--json"]
+    result = depthroute("prepare", *sources, *flags)
+    assert list(json.loads(result.stdout)["domains"]) == ["large"]
+    assert "no domain: medium, small" in result.stderr
+
+
 def test_too_little_text_for_the_limit_is_a_warning(depthroute, sources, tmp_path):
     assert (
         "fewer than --max-tokens"
@@ -114,7 +121,7 @@ def test_too_little_text_for_the_limit_is_a_warning(depthroute, sources, tmp_pat
         (["--domain-field", "meta"], "rows.jsonl:1: 'meta' must be a string"),
         (["--domain-field", "meta.set"], "more than 256 domains"),
         (["--domain-field", "meta.set", "--domain-per-input"], "give only one"),
-        (["--split", "train"], "--split applies only to a data set on the Hub"),
+        (["--split", "train"], "--split has nothing to choose from"),
     ],
 )
 def test_flags_that_do_not_fit_the_data(refused, tmp_path, flags, message):

@@ -124,3 +124,8 @@ def test_the_default_length_fits_the_models_positions(depthroute: Run, model: Pa
 def test_a_prompt_may_look_like_a_flag(depthroute: Run, model: Path, prompt: str) -> None:
     words = ["generate", model, "--max-tokens", 4]
     assert depthroute(*words, "--prompt", prompt).stdout == depthroute(*words, f"--prompt={prompt}").stdout
+
+
+def test_a_row_cannot_set_what_only_a_flag_does(refused, model):
+    error = refused("generate", model, "--input", "-", input='{"text": "a", "id": 1, "temperature": 0.5}')
+    assert 'standard input:1: a row cannot set "temperature"' in error

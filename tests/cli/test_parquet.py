@@ -55,13 +55,38 @@ def test_domains_from_nested_dotted_and_integer_columns(prepare, rows, tmp_path)
         assert prepare(tmp_path / "a.parquet", "--text-field", "body", "--domain-field", field) == expected
 
 
+def test_a_partitioned_folder_as_pyarrow_and_spark_write_it(prepare, tmp_path):
+    table = pa.table({"text": TEXTS, "set": [None] * 15 + ["a/b"] * 20 + ["café"] * 25})
+    pq.write_table(table, tmp_path / "whole.parquet")
+    folder, footers = tmp_path / "parts", []
+    pq.write_to_dataset(table, folder, partition_cols=["set"], metadata_collector=footers)
+    pq.write_metadata(table.drop_columns("set").schema, folder / "_metadata", metadata_collector=footers)
+    pq.write_metadata(table.schema, folder / "_common_metadata")
+    (folder / "_SUCCESS").touch()
+    (folder / "_committed_1").write_text('{"added": []}')
+    (folder / "_temporary").mkdir()
+    pq.write_table(table, folder / "_temporary" / "part-0.parquet")
+    manifests = [
+        prepare(source, "--domain-field", "set")["dataset.json"] for source in (folder, tmp_path / "whole.parquet")
+    ]
+    assert list(json.loads(manifests[0])["domains"]) == ["(none)", "a/b", "café"]
+    assert manifests[0] == manifests[1]
+
+
+def test_an_encoding_does_not_apply(refused, tmp_path):
+    pq.write_table(pa.table({"text": TEXTS}), tmp_path / "a.parquet")
+    assert "--encoding applies to text" in refused(
+        "prepare", tmp_path, "--encoding", "latin1", "--out", tmp_path / "out"
+    )
+
+
 @pytest.mark.parametrize(
     ("columns", "damage", "message"),
     [
         ({"body": ["a"], "id": [1]}, bytes, "a.parquet: no column 'text' (it has 'body', 'id')"),
         ({"text": [["a"]]}, bytes, "the column 'text' must hold strings"),
         ({"text": [b"a"] * 6 + [b"\xff"]}, bytes, "a.parquet, row 7: 'text' is not valid UTF-8"),
-        ({"text": TEXTS}, lambda whole: whole[:-9], "a.parquet as Parquet (is it truncated"),
+        ({"text": TEXTS}, lambda whole: whole[:-9], "a.parquet is truncated or damaged"),
         ({"text": TEXTS}, lambda whole: whole[:4] + bytes(40) + whole[44:], "a.parquet is damaged at or after row 1"),
     ],
     ids=["column", "type", "encoding", "truncated", "damaged"],

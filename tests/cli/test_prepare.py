@@ -102,10 +102,12 @@ def test_a_folder_of_files_saved_in_many_ways_gives_the_same_bytes(
         write(corpus / f"part {index // 10}" / f"{index:02}.txt", ways[index % len(ways)](document))
     write(corpus / "notes.md", "not included")
     write(corpus / "test" / "a.txt", "excluded")
-    write(corpus / "image.txt", bytes(100))
+    write(corpus / "image.png", bytes(100))
     out = tmp_path / "new" / "data"
-    result = depthroute("prepare", corpus, "--include", "*.txt", "--exclude", "test", "--out", out, "--vocab", 290)
-    assert "image.txt: skipped as binary data" in result.stderr
+    result = depthroute(
+        "prepare", corpus, "--include", "*.txt", "*.png", "--exclude", "test", "--out", out, "--vocab", 290
+    )
+    assert "image.png: skipped as binary data" in result.stderr
     assert snapshot(out) == snapshot(reference)
 
 
@@ -139,10 +141,45 @@ def test_the_tokenizer_never_sees_held_out_text(depthroute: Run, tmp_path: Path)
     assert "zz" not in Tokenizer.from_file(str(tmp_path / "data" / "tokenizer.json")).get_vocab()
 
 
-def test_text_cannot_forge_the_end_of_a_document(depthroute: Run, tmp_path: Path) -> None:
-    text = prose(0, 100) + "<|endoftext|>\n" + prose(1, 100)
-    depthroute("prepare", write(tmp_path / "a.txt", text), "--out", tmp_path / "data", "--held-out", 0)
+def test_a_special_tokens_spelling_becomes_that_token_unless_asked(depthroute: Run, tmp_path: Path) -> None:
+    tales = [prose(seed, 20) for seed in range(30)]
+    book = write(tmp_path / "a.txt", "<|endoftext|>".join(tales))
+    depthroute("prepare", book, "--out", tmp_path / "ids", "--held-out", 0)
+    assert read_documents(tmp_path / "ids", "train") == tales
+    assert "endoftext" not in Tokenizer.from_file(str(tmp_path / "ids" / "tokenizer.json")).get_vocab()
+    depthroute("prepare", book, "--out", tmp_path / "text", "--held-out", 0, "--special-tokens", "text")
+    assert read_documents(tmp_path / "text", "train") == ["<|endoftext|>".join(tales)]
+
+
+def test_the_encoding_that_is_named_is_read(depthroute: Run, tmp_path: Path) -> None:
+    text = "Zażółć gęślą jaźń.\n" * 20
+    book = write(tmp_path / "a.txt", text.encode("cp1250"))
+    depthroute("prepare", book, "--encoding", "cp1250", "--out", tmp_path / "data", "--held-out", 0)
     assert read_documents(tmp_path / "data", "train") == [text]
+
+
+def test_held_out_text_that_training_has_too_is_reported(depthroute: Run, reference: Path, tmp_path: Path) -> None:
+    assert json.loads((reference / "dataset.json").read_text())["held_out_in_train"] == 0
+    book = write(tmp_path / "a.txt", prose(0, 1000) * 5)
+    result = depthroute("prepare", book, "--out", tmp_path / "data", "--vocab", 260)
+    assert "100.0% of the held-out text also stands in the training split" in result.stdout
+
+
+def test_both_splits_come_from_the_text_that_a_limit_needs(depthroute: Run, tmp_path: Path) -> None:
+    lines = [f"{number} {prose(number, 10)}" for number in range(3000)]
+    book = write(tmp_path / "a.txt", "".join(lines))
+    depthroute("prepare", book, "--out", tmp_path / "data", "--vocab", 290, "--max-tokens", 10_000)
+    assert len(read_ids(tmp_path / "data", "train")) == 10_000
+    [train], [held_out] = read_documents(tmp_path / "data", "train"), read_documents(tmp_path / "data", "held_out")
+    assert len(train) <= "".join(lines).index(held_out) < 1.2 * len(train)
+
+
+def test_a_limit_is_met_however_well_the_text_compresses(depthroute: Run, refused: Refuse, tmp_path: Path) -> None:
+    text = as_json_lines([f"{number}" + " incomprehensibilities" * 50 for number in range(1000)])
+    flags = ["--vocab", 300, "--max-tokens", 20_000]
+    depthroute("prepare", write(tmp_path / "a.jsonl", text), *flags, "--out", tmp_path / "data")
+    assert len(read_ids(tmp_path / "data", "train")) == 20_000
+    assert "cannot be read again" in refused("prepare", "-", *flags, "--out", tmp_path / "piped", input=text)
 
 
 def test_an_out_that_holds_anything_is_left_alone(refused: Refuse, rows: Path, tmp_path: Path) -> None:
@@ -165,8 +202,15 @@ def test_an_out_that_holds_anything_is_left_alone(refused: Refuse, rows: Path, t
         ("a.txt", DOCUMENTS[0], ["--exclude", "*.txt"], "pass --include and --exclude"),
         ("a.txt", DOCUMENTS[0], ["--held-out", "5"], "--held-out must be at most 0.5"),
         ("a.txt", DOCUMENTS[0], ["--vocab", "300", "--tokenizer", "."], "give only one"),
+        ("a.txt", "Zażółć".encode("cp1250"), [], "a.txt:1: the text is not UTF-8"),
+        ("a.txt", DOCUMENTS[0], ["--encoding", "polish"], "--encoding 'polish' is not known"),
+        ("a.txt", DOCUMENTS[0], ["--text-field", "body"], "--text-field applies to JSON and Parquet"),
+        ("a.txt", DOCUMENTS[0], ["--include", "*.py"], "--include chooses within a folder"),
+        ("a.txt", DOCUMENTS[0], ["--subset", "en"], "--subset applies only"),
+        ("a.txt", DOCUMENTS[0], ["--seed", "1"], "--seed has no documents to choose"),
+        ("a.txt", DOCUMENTS[0], ["--seed", "1", "--held-out", "0"], "--held-out 0 leaves none"),
     ],
-    ids=["empty", "tiny", "one-letter", "bad-row", "truncated", "csv", "absent", "filtered", "share", "two-tokenizers"],
+    ids=lambda value: str(value)[:12],
 )
 def test_bad_input_gets_one_error_and_leaves_nothing(
     refused: Refuse, tmp_path: Path, name: str, content: str | bytes, flags: list[str], message: str
@@ -189,25 +233,18 @@ def test_patterns_do_not_see_the_folders_above_the_input(depthroute: Run, tmp_pa
     assert count_documents(depthroute, tmp_path / "two", corpus, "--exclude", "docs/*")[0] == 2
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("dump.txt", b"word " * 40_000 + b"\0"),
-        ("locale.json", '{"text":{"en":"Hello"}}'),
-        ("menu.json", '[{"text": "Open"}, {"separator": true}]'),
-        ("cut.txt.gz", gzip.compress(DOCUMENTS[1].encode())[:-20]),
-    ],
-    ids=["late-zero", "object", "later-record", "truncated"],
-)
-def test_a_stray_file_is_skipped_unless_named(
-    depthroute: Run, refused: Refuse, tmp_path: Path, name: str, content: str | bytes
-) -> None:
+def test_a_pattern_that_repeats_the_input_is_refused(refused: Refuse, tmp_path: Path) -> None:
+    write(tmp_path / "corpus" / "drafts" / "a.txt", DOCUMENTS[0])
+    assert "write 'drafts'" in refused("prepare", "corpus", "--exclude", "corpus/drafts", "--out", "out", cwd=tmp_path)
+
+
+def test_settings_beside_a_corpus_are_skipped_unless_named(depthroute: Run, refused: Refuse, tmp_path: Path) -> None:
     corpus = write(tmp_path / "corpus" / "a.txt", DOCUMENTS[0]).parent
-    stray = write(corpus / name, content)
+    stray = write(corpus / "locale.json", '{"text":{"en":"Hello"}}')
     documents, notices = count_documents(depthroute, tmp_path / "data", corpus)
     assert documents == 1
-    assert any(name in line and ": skipped" in line for line in notices.splitlines())
-    assert name in refused("prepare", stray, "--out", tmp_path / "named")
+    assert "locale.json:1: skipped" in notices
+    assert "locale.json" in refused("prepare", stray, "--out", tmp_path / "named")
 
 
 def test_a_bad_row_is_an_error_in_a_folder_too(refused: Refuse, tmp_path: Path) -> None:

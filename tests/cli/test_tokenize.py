@@ -3,6 +3,7 @@
 import argparse
 import json
 import random
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,11 @@ QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 LLAMA3_SPLIT = QWEN_SPLIT.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN_SPLIT = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 CORPUS = Path(argparse.__file__).read_text(encoding="utf-8")[:30_000].split("\n\n") + SAMPLES[:8] * 3
 
 
@@ -86,6 +92,12 @@ def gpt2():
     return byte_level(use_regex=True)
 
 
+def falcon():
+    steps = [pre_tokenizers.Punctuation("contiguous"), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    steps += [pre_tokenizers.Digits(), pre_tokenizers.Split(Regex("[0-9][0-9][0-9]"), "isolated")]
+    return with_parts(gpt2(), pre_tokenizer=pre_tokenizers.Sequence(steps))
+
+
 def llama3():
     tokenizer = byte_level(pre_tokenizers.Split(Regex(LLAMA3_SPLIT), "isolated"), ignore_merges=True)
     tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template(tokenizer, "<|im_start|> $A")])
@@ -140,6 +152,12 @@ FAMILIES = {
         AddedToken("word", single_word=True),
         AddedToken("café!", normalized=True),
     ),
+    "falcon": falcon,
+    "bloom": lambda: byte_level(pre_tokenizers.Split(Regex(r" ?[^(\s|[.,!?…。，、।۔،])]+"), "isolated")),
+    "mistral-nemo": lambda: byte_level(pre_tokenizers.Split(Regex(TEKKEN_SPLIT), "isolated"), ignore_merges=True),
+    "roberta": lambda: with_parts(gpt2(), post_processor=processors.RobertaProcessing(("b", 7), ("a", 5))),
+    "whitespace": lambda: trained(pre_tokenizers.Whitespace()),
+    "whitespace-split": lambda: trained(pre_tokenizers.WhitespaceSplit()),
     "empty-matches": split_by(Regex(r"(?=e)|\d*"), "isolated"),
     **{behavior: split_by("e", behavior) for behavior in BEHAVIORS},
     "inverted": split_by(Regex(r"[a-r]{1,3}"), "removed", invert=True),
@@ -172,6 +190,93 @@ def folder(tmp_path_factory):
 def test_ids_equal_the_librarys(depthroute, tmp_path, family):
     FAMILIES[family]().save(str(tmp_path / "tokenizer.json"))
     assert_same_ids(depthroute, tmp_path / "tokenizer.json")
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *(r"\w", r"[\w]", r"\W", r".\b", r".\B", r"\d", r"\s", r"\S", r"[\Sa]", r"\v", r"[\u4e00-\u9fa5]"),
+        *(r"\p{Han}", r"\P{Hiragana}", r"[\p{^Devanagari}]", r"\p{Lu}", r"(?i:[a-z])", r"[a[0-9]]"),
+    ],
+)
+def test_a_class_takes_the_characters_that_the_librarys_does(depthroute, tmp_path, pattern):
+    # Those of Unicode 3.2 whose category has stayed, so that the tables' versions do not matter.
+    letters = [chr(code) for code in range(0x5000) if unicodedata.ucd_3_2_0.category(chr(code)) != "Cn"]
+    letters = [letter for letter in letters if unicodedata.category(letter) == unicodedata.ucd_3_2_0.category(letter)]
+    text = "".join(letter for letter in letters if unicodedata.category(letter) != "Mn" or letter < "\u0363")
+    tokenizer = Tokenizer(models.BPE({letter: ord(letter) for letter in text}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), "removed")
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    [tokens] = tokens_of(depthroute("tokenize", tmp_path, "--input", "-", input=json_lines([text])))
+    assert set(tokens) ^ set(tokenizer.encode(text).ids) == set()
+
+
+def flagged(content, **flags):
+    return {"content": content, "normalized": False, "lstrip": False, "rstrip": False, "single_word": False} | flags
+
+
+def assert_ids_of_transformers(depthroute, folder):
+    from transformers import AutoTokenizer
+
+    texts = [*SAMPLES, "a <new> b<other>  the <pad><|im_end|>  c"]
+    rows = tokens_of(depthroute("tokenize", folder, "--input", "-", input=json_lines(texts)))
+    assert rows == AutoTokenizer.from_pretrained(folder)(texts)["input_ids"]
+
+
+@pytest.mark.parametrize(
+    ("config", "files"),
+    [
+        ({}, {"added_tokens.json": {"<other>": 904, "<new>": 903}}),
+        ({"pad_token": "<pad>", "eos_token": "the", "additional_special_tokens": ["<new>"]}, {}),
+        ({"extra_special_tokens": {"image_token": "<new>"}, "mask_token": "<other>"}, {}),
+        ({"pad_token": "<new>"}, {"special_tokens_map.json": {"pad_token": flagged("<pad>", lstrip=True)}}),
+        ({"added_tokens_decoder": {"902": flagged("<|im_end|>", rstrip=True, special=True)}}, {}),
+        ({"added_tokens_decoder": {}}, {"added_tokens.json": {"<new>": 903}}),
+        ({"split_special_tokens": True}, {}),
+        ({"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}, {}),
+    ],
+)
+def test_the_files_beside_it_count_as_in_transformers(depthroute, tmp_path, folder, config, files):
+    (tmp_path / "tokenizer.json").write_bytes((folder / "tokenizer.json").read_bytes())
+    config = {"tokenizer_class": "PreTrainedTokenizerFast"} | config
+    for name, content in (files | {"tokenizer_config.json": config}).items():
+        (tmp_path / name).write_text(json.dumps(content))
+    assert_ids_of_transformers(depthroute, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("config.json", {"model_type": "gpt2"}),
+        ("tokenizer_config.json", {"tokenizer_class": "GPT2Tokenizer", "add_bos_token": True, "bos_token": "<new>"}),
+        ("tokenizer_config.json", {"tokenizer_class": "Qwen2Tokenizer", "additional_special_tokens": ["<|im_end|>"]}),
+    ],
+)
+def test_vocab_and_merges_are_read_by_their_class(depthroute, tmp_path, folder, name, content):
+    Tokenizer.from_file(str(folder / "tokenizer.json")).model.save(str(tmp_path))
+    (tmp_path / name).write_text(json.dumps(content))
+    assert_ids_of_transformers(depthroute, tmp_path)
+    depthroute("prepare", "-", "--tokenizer", tmp_path, "--out", tmp_path / "data", input=json_lines(CORPUS))
+    assert_ids_of_transformers(depthroute, tmp_path / "data")
+    texts = {"input": json_lines(SAMPLES)}
+    outputs = [depthroute("tokenize", path, "--input", "-", **texts).stdout for path in (tmp_path, tmp_path / "data")]
+    assert outputs[0] == outputs[1]
+
+
+def test_other_layouts_are_refused_by_name(refused, tmp_path):
+    (tmp_path / "tokenizer.model").touch()
+    assert "only tokenizer.model; convert it" in refused("tokenize", tmp_path, "--text", "a")
+    models.BPE({"a": 0}, []).save(str(tmp_path))
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "CLIPTokenizer"}')
+    assert "not CLIPTokenizer" in refused("tokenize", tmp_path, "--text", "a")
+
+
+def test_rows_in_another_encoding(depthroute, refused, tmp_path, folder):
+    (tmp_path / "in.jsonl").write_text('{"text": "żółć"}', encoding="cp1250")
+    words = ["tokenize", folder, "--input", tmp_path / "in.jsonl"]
+    assert "in.jsonl:1: the text is not UTF-8" in refused(*words)
+    assert depthroute(*words, "--encoding", "cp1250").stdout == depthroute("tokenize", folder, "--text", "żółć").stdout
+    assert "only to --input" in refused("tokenize", folder, "--text", "a", "--encoding", "cp1250")
 
 
 def test_reads_the_oldest_layout(depthroute, tmp_path, folder):
@@ -222,9 +327,12 @@ def test_files_as_windows_saves_them(depthroute, tmp_path, folder, encoding):
         ("model", models.BPE({"a": 0}, [], dropout=0.1), "dropout"),
         ("model", models.BPE({"a": 0}, [], end_of_word_suffix="</w>"), "end_of_word_suffix"),
         ("normalizer", normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()]), "Lowercase"),
-        ("pre_tokenizer", pre_tokenizers.Whitespace(), "Whitespace"),
-        ("pre_tokenizer", pre_tokenizers.Sequence([pre_tokenizers.ByteLevel(), pre_tokenizers.Digits()]), "Digits"),
+        ("pre_tokenizer", pre_tokenizers.UnicodeScripts(), "UnicodeScripts"),
+        ("pre_tokenizer", pre_tokenizers.Sequence([pre_tokenizers.ByteLevel(), pre_tokenizers.Metaspace()]), "Meta"),
         ("pre_tokenizer", pre_tokenizers.Split(Regex("[a-z&&[^e]]"), "isolated"), "nested character classes"),
+        ("pre_tokenizer", pre_tokenizers.Split(Regex("(?m:a.)"), "isolated"), "(?m is not supported"),
+        ("pre_tokenizer", pre_tokenizers.Split(Regex("(?i:ß)"), "isolated"), "only for ASCII"),
+        ("pre_tokenizer", pre_tokenizers.Split(Regex("a{2}?"), "isolated"), "{n}? is not supported"),
         ("post_processor", processors.BertProcessing(("a", 0), ("b", 1)), "BertProcessing"),
         ("decoder", decoders.CTC(), "CTC"),
     ],

@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #include <array>
+#include <functional>
 #include <utility>
 
 #include "data/corpus/corpus_reader.h"
@@ -114,8 +115,10 @@ TEST(JsonValues, FindsEachValueWhateverItsStringsHold) {
 class Corpus : public ::testing::Test, public DocumentSink {
  protected:
   Texts read(const Texts& inputs, const FileFilter& filter = {}, const std::string& field = "text") {
+    documents_.clear();
+    current_.clear();
     Tally tally;
-    read_corpus(list_corpus_files(inputs, filter, tally), {.text = field}, *this, tally);
+    read_corpus(list_corpus_files(inputs, filter, tally), {.text = field}, *this, tally, encoding);
     ::testing::internal::CaptureStderr();
     tally.report();
     notices = ::testing::internal::GetCapturedStderr();
@@ -126,11 +129,20 @@ class Corpus : public ::testing::Test, public DocumentSink {
     return [=, this] { read_one(name, bytes); };
   }
 
+  auto reading_all() {
+    return [this] { read({scratch.path()}); };
+  }
+
   Scratch scratch;
   std::string notices;
+  Encoding encoding;
+  std::function<void()> on_text = [] {};
 
  private:
-  void append(std::string_view text) override { current_ += text; }
+  void append(std::string_view text) override {
+    current_ += text;
+    on_text();
+  }
   void end_document(const std::string& /*domain*/) override { documents_.push_back(std::exchange(current_, {})); }
   void mark() override { marked_ = documents_.size(); }
   void rewind() override {
@@ -183,9 +195,9 @@ TEST_F(Corpus, ReportsABadRowWithItsFileAndLine) {
 
 TEST_F(Corpus, RecordsInAFolderAreNeitherProseNorDropped) {
   scratch.write("part-0.gz", gzip("{\"content\": \"a\"}\n"));
-  scratch.write("part-1.json.gz", gzip("{\"text\": \"b\"}\n"));
-  EXPECT_THAT(read({scratch.path()}), ElementsAre("b"));
-  EXPECT_THAT(notices, HasSubstr("part-0.gz:1: skipped as JSON whose first record has no text field"));
+  scratch.write("part-1.json.gz", gzip("{\"text\": \"" + std::string(99, 'b') + "\"}\n"));
+  EXPECT_THAT(read({scratch.path()}), ElementsAre(std::string(99, 'b')));
+  EXPECT_THAT(notices, HasSubstr("part-0.gz:1: skipped as JSON without the text field"));
   scratch.write("part-2.json.gz", gzip("{\"text\": \"c\"}\n{\"text\": "));
   EXPECT_THAT([&] { read({scratch.path()}); }, fails_with("part-2.json.gz:2: invalid JSON"));
 }
@@ -193,20 +205,128 @@ TEST_F(Corpus, RecordsInAFolderAreNeitherProseNorDropped) {
 TEST_F(Corpus, RefusesANamedFileThatIsNotText) {
   EXPECT_THAT(reading("a.csv.gz", gzip("id,text\n1,a\n")), fails_with("a.csv.gz as text: it is a table"));
   EXPECT_THAT(reading("a.arrow", "ARROW1"), fails_with("it is an Arrow file"));
-  EXPECT_THAT(reading("a.txt", "\x89PNG\0\0\0"s), fails_with("it is binary data"));
-  EXPECT_THAT(reading("a.txt", std::string(100, '\xE0')), fails_with("convert it to UTF-8"));
+  EXPECT_THAT(reading("a.png", "\x89PNG\0\0\0"s), fails_with("it is binary data"));
+  EXPECT_THAT(reading("a.txt", std::string(100, '\xE0')), fails_with("a.txt:1: the text is not UTF-8"));
   EXPECT_THAT(reading("a.txt", std::string(100'000, 'a') + '\0'), fails_with("goes on as binary data"));
 }
 
-TEST_F(Corpus, SaysWhenItGuessesTheEncoding) {
-  EXPECT_THAT(read_one("a.txt", "caf\xE9"), ElementsAre("café\n"));
-  EXPECT_THAT(notices, HasSubstr("a.txt: not UTF-8, so read as Windows-1252"));
+TEST_F(Corpus, AnotherEncodingIsNamedOrRefused) {
+  scratch.write("a.txt", "Za\xBF\xF3\xB3\xE6");
+  scratch.write("logo.png", "\x89PNG\r\n\x1A\n\0\0"s);
+  EXPECT_THAT(reading_all(), fails_with("--encoding"));
+  encoding = "cp1250";
+  EXPECT_THAT(read({scratch.path()}), ElementsAre("Zażółć\n"));
+}
+
+TEST_F(Corpus, NoDamagedFileOrPlaceholderIsSkipped) {
+  scratch.write("book.txt", std::string(500'000, 'a'));
+  const std::string pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n";
+  const std::vector<std::array<std::string, 3>> cases{
+      {"a.txt.gz", gzip("some text").substr(0, 20), "a.txt.gz is truncated"},
+      {"a.txt.gz", "", "a.txt.gz is truncated"},
+      {"a.md", std::string(100'000, 'a') + '\0', "a.md is damaged"},
+      {"a.jsonl", std::string(100, '\0'), "a.jsonl is binary data"},
+      {"a.txt", "a\0b\0"s, "--encoding utf-16le"},
+      {"a.json", R"([{"text": "a"}, {"te)", "a.json:1: invalid JSON"},
+      {"a.json", "{\"id\": 1}\n{\"text\": \"a\"}\n", "a.json:1: no field 'text'"},
+      {"a.txt", pointer, "a.txt is a Git LFS pointer"},
+      {"a.parquet", pointer, "a.parquet is a Git LFS pointer"},
+      {"a.txt", "<!DOCTYPE html>\n<title>Not found</title>", "a.txt is a web page"},
+      {"a.txt.part", "some text", "is an unfinished download"}};
+  for (const auto& [name, bytes, message] : cases) {
+    scratch.write(name, bytes);
+    EXPECT_THAT(reading_all(), fails_with(message));
+    EXPECT_EQ(read({scratch.path()}, {.include = {}, .exclude = {name}}).size(), 1);
+    std::filesystem::remove(scratch / name);
+  }
+  std::filesystem::create_symlink("nowhere", scratch / "a.jsonl");
+  EXPECT_THAT(reading_all(), fails_with("a.jsonl is a broken link"));
+}
+
+TEST_F(Corpus, WhatLiesBesideAnUnreadCorpusDoesNotPassForIt) {
+  scratch.write("README.md", "About the data");
+  scratch.write("rows.jsonl", "");
+  EXPECT_THAT(reading_all(), fails_with("rows.jsonl (0 B) is blank"));
+  scratch.write("notes.txt", "Some notes");
+  scratch.write("photo.jpg", std::string(9000, '\0'));
+  EXPECT_EQ(read({scratch.path()}).size(), 2);
+  scratch.write("rows.zip", std::string(100, 'z'));
+  EXPECT_THAT(reading_all(), fails_with("rows.zip (100 B) is an archive"));
+}
+
+TEST_F(Corpus, ACopyInAnotherFormatIsReadOnce) {
+  scratch.write("a.jsonl", R"({"text": "a"})");
+  scratch.write("a.jsonl.gz", gzip(R"({"text": "a"})"));
+  scratch.write("a.txt", "other");
+  EXPECT_THAT(read({scratch.path()}), ElementsAre("a", "other\n"));
+}
+
+TEST_F(Corpus, AFileThatShrinksWhileItIsReadIsAnError) {
+  const Path book = scratch.write("book.txt", std::string(500'000, 'a'));
+  on_text = [&] { std::filesystem::resize_file(book, 200'000); };
+  EXPECT_THAT(reading_all(), fails_with("book.txt changed while"));
+}
+
+TEST_F(Corpus, ALinkDoesNotOpenAHiddenFolder) {
+  for (const char* name : {".cache/set/a.txt", ".cache/blobs/1", ".cache/set/.git/config", ".private/keys/id"})
+    scratch.write(name, name);
+  const Path folder = scratch / ".cache/set";
+  std::filesystem::create_symlink("../blobs/1", folder / "b.txt");
+  std::filesystem::create_symlink(".git", folder / "git");
+  std::filesystem::create_symlink(scratch / ".private/keys", folder / "keys");
+  std::filesystem::create_symlink("../../.private/keys/id", folder / "id.txt");
+  EXPECT_THAT(read({folder}), ElementsAre(".cache/set/a.txt\n", ".cache/blobs/1\n"));
+  EXPECT_THAT(read({folder / "keys"}), ElementsAre(".private/keys/id\n"));
+}
+
+// The names of the files that are listed.
+Texts chosen_of(const Texts& names, const std::optional<std::string>& split = {}, bool as_inputs = false) {
+  const Scratch scratch;
+  Texts inputs;
+  for (const std::string& name : names) inputs.push_back(scratch.write(name, name));
+  if (!as_inputs) inputs = {scratch.path()};
+  Tally tally;
+  Texts chosen;
+  for (const CorpusFile& file : list_corpus_files(inputs, {.include = {}, .exclude = {}, .split = split}, tally)) {
+    chosen.push_back(file.path.lexically_relative(scratch.path()));
+  }
+  return chosen;
+}
+
+TEST(Splits, AFoldersValidationAndTestFilesAreLeftOut) {
+  EXPECT_THAT(chosen_of({"train.jsonl", "dev.jsonl", "Test-0.parquet", "more.jsonl"}),
+              ElementsAre("more.jsonl", "train.jsonl"));
+  EXPECT_THAT(chosen_of({"wiki.train.raw", "wiki.valid.raw", "wiki.test.raw"}), ElementsAre("wiki.train.raw"));
+  EXPECT_THAT(chosen_of({"train/a.md", "test/train-tickets.md", "load.py"}), ElementsAre("load.py", "train/a.md"));
+  EXPECT_THAT(chosen_of({"pre-training/0.jsonl", "pre-training/val.jsonl"}), ElementsAre("pre-training/0.jsonl"));
+  EXPECT_THAT(chosen_of({"split=train/0.parquet", "split=test/0.parquet"}), ElementsAre("split=train/0.parquet"));
+  EXPECT_THAT(chosen_of({"train.txt", "val.txt", "test.txt"}, "validation"), ElementsAre("val.txt"));
+  EXPECT_THAT(chosen_of({"train.txt", "test.txt"}, "all"), ElementsAre("test.txt", "train.txt"));
+}
+
+TEST(Splits, BooksAndSourceTreesHaveNone) {
+  EXPECT_EQ(chosen_of({"night-train.txt", "the-test-of-time.txt", "latest.txt"}).size(), 3);
+  EXPECT_EQ(chosen_of({"train.py", "test.py", "test/a.txt", "test/a.json", "requirements-dev.txt"}).size(), 5);
+  EXPECT_EQ(chosen_of({"test-0.jsonl", "test-1.jsonl"}).size(), 2);
+  EXPECT_THAT([] { chosen_of({"a.txt"}, "train"); }, fails_with("--split has nothing to choose from"));
+}
+
+TEST(Splits, TheUserChoosesWhereNamesLeaveDoubt) {
+  EXPECT_THAT([] { chosen_of({"00.jsonl", "test.jsonl"}); }, fails_with("test.jsonl is named like a test split"));
+  EXPECT_THAT(chosen_of({"00.jsonl", "test.jsonl"}, "train"), ElementsAre("00.jsonl"));
+  EXPECT_THAT([] { chosen_of({"test.txt", "train.txt"}, {}, true); }, fails_with("--split train to leave it out"));
+  EXPECT_THAT(chosen_of({"test.txt", "train.txt"}, "train", true), ElementsAre("train.txt"));
+}
+
+TEST(DomainName, IsTheSameInEveryUnicodeForm) {
+  EXPECT_EQ(domain_name(" cafe\u0301\n"), "caf\u00E9");
+  EXPECT_EQ(domain_name("\t"), "(none)");
 }
 
 TEST_F(Corpus, WalksFoldersInOrderAndCountsWhatItSkips) {
   for (const char* name : {"b.txt", "a/z.txt", "a/b/c.txt", ".git/x", ".hidden"}) scratch.write(name, name);
   scratch.write("logo.png", "\0\0\0"s);
-  scratch.write("package.json", "{\n \"scripts\": {\"text\": 1}\n}");
+  scratch.write("package.json", "{\n\"a\": {\"text\": 1}}");
   scratch.write("rows.json", R"({"text": "row"})");
   std::filesystem::create_symlink("..", scratch / "a/up");
   std::filesystem::create_symlink("nowhere", scratch / "broken");
@@ -221,8 +341,7 @@ TEST_F(Corpus, FiltersByPattern) {
   for (const char* name : {"a.py", "b.md", "docs/c.md", "test/d.py", "unittest/e.py"}) scratch.write(name, name);
   EXPECT_THAT(read({scratch.path()}, {.include = {"*.py", "docs"}, .exclude = {"test"}}),
               ElementsAre("a.py\n", "docs/c.md\n", "unittest/e.py\n"));
-  EXPECT_THAT(read({scratch / "a.py", scratch / "b.md"}, {.include = {"*.c"}, .exclude = {"*.md"}}),
-              ElementsAre("a.py\n"));
+  EXPECT_THAT(read({scratch / "a.py", scratch / "b.md"}, {.include = {}, .exclude = {"*.md"}}), ElementsAre("a.py\n"));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "data/dataset.h"
 #include "data/prepare/cut_point.h"
+#include "data/prepare/overlap.h"
 #include "data/prepare/passages.h"
 #include "support/scratch.h"
 
@@ -133,7 +134,7 @@ TEST(Spool, RewindsToItsMark) {
   EXPECT_THAT(spool.domains(), ElementsAre("a"));
 }
 
-TEST(Split, KeepsAFewLargeDocumentsWhole) {
+TEST(Split, KeepsAFewShortDocumentsWhole) {
   const std::string small(900, 'a');
   const std::string large(1000, 'b');
   const Sides sides = split_texts({large, small}, 0.05);
@@ -152,12 +153,61 @@ TEST(Split, HoldsOutTheEndOfADocumentThatIsNearlyEverything) {
   EXPECT_NEAR(bytes_in(sides.held_out), 250'000, 1000);
 }
 
+TEST(Split, TakesItsShareOfEachLargeDocument) {
+  Random random(6);
+  const Texts texts{random_words(random, 300'000), random_words(random, 280'000), random_words(random, 20'000)};
+  const Sides sides = split_texts(texts, 0.05);
+  ASSERT_EQ(sides.held_out.size(), 3);
+  for (size_t index = 0; index < texts.size(); ++index) {
+    EXPECT_TRUE(sides.train[index] + sides.held_out[index] == texts[index]);
+    EXPECT_NEAR(bytes_in({sides.held_out[index]}) / bytes_in({texts[index]}), 0.05, 0.01);
+  }
+}
+
+TEST(Split, CopiesInOtherWhiteSpaceShareTheirSideAndTheirCut) {
+  Random random(7);
+  Texts texts{random_words(random, 50'000)};
+  for (int index = 0; index < 200; ++index) texts.push_back(random_words(random, 100));
+  for (const std::string& text : Texts(texts)) {
+    // Wider at its start than at its end, so that the same share of the bytes would be other words.
+    std::string copy;
+    for (const char letter : text) {
+      copy += letter > ' '
+                  ? std::string(1, letter)
+                  : std::array{"\u3000\u2028 ", "\u00A0", "\u200B"}[copy.size() < 30'000 ? 0 : 1 + random.below(2)];
+    }
+    texts.push_back(copy);
+  }
+  std::multiset<std::string> held_out;
+  for (std::string text : split_texts(texts, 0.1).held_out) {
+    std::erase_if(text, [](char letter) { return letter < 'a' || letter > 'z'; });
+    held_out.insert(text);
+  }
+  EXPECT_GT(held_out.size(), 20);
+  for (const std::string& text : held_out) EXPECT_EQ(held_out.count(text), 2);
+}
+
+TEST(Overlap, IsTheShareOfHeldOutTextThatTrainingHasToo) {
+  Random random(8);
+  const std::string footer = random_words(random, 2000);
+  for (const auto& [shared, expected] : {std::pair{0, 0.0}, {2000, 0.49}}) {
+    const Scratch scratch;
+    Spool spool(scratch.path());
+    for (int index = 0; index < 200; ++index) {
+      spool.append(random_words(random, 2000) + footer.substr(0, shared));
+      spool.end_document("");
+    }
+    EXPECT_NEAR(measure_overlap(spool, SplitPlan(spool, 0.1, 0), spool.bytes() / 10), expected, shared * 1.5e-5);
+  }
+}
+
 TEST(CutPoint, PrefersLinesThenWordsThenCharacters) {
   EXPECT_EQ(last_line_start("a\nb c\n"), 2);
   EXPECT_EQ(last_line_start("ab c"), 2);
   EXPECT_EQ(last_word_start("a b  c "), 1);
   EXPECT_EQ(last_word_start("語\n語\n\n語"), 4);
   EXPECT_EQ(last_word_start("語語"), 3);
+  EXPECT_EQ(last_word_start("語<|endof"), 3);
 }
 
 class Prepared : public ::testing::Test {
@@ -205,6 +255,24 @@ TEST_F(Prepared, NoticesAShardThatWasReplacedOrLost) {
   EXPECT_THAT(opening(), fails_with("prepare the data again"));
   std::filesystem::remove(folder / manifest.train.files[0]);
   EXPECT_THAT(opening(), fails_with("tokens_train_000000.bin: No such file"));
+}
+
+TEST_F(Prepared, KeepsItsVocabularyBesideADeclaredToken) {
+  write_file_atomically(folder / "added_tokens.json", R"({"<pad>": 300})");
+  EXPECT_EQ(Dataset::open(folder).tokenizer->size(), 300);
+}
+
+TEST_F(Prepared, ATokenFileThatIsWrittenToIsAnErrorAndOneThatIsReplacedIsNot) {
+  const Dataset dataset = Dataset::open(folder);
+  std::vector<int64_t> before(dataset.train.size());
+  std::vector<int64_t> after(before.size());
+  dataset.train.read(0, before);
+  write_file_atomically(folder / manifest.train.files[0], "other");
+  dataset.train.read(0, after);
+  EXPECT_EQ(after, before);
+  std::filesystem::resize_file(folder / manifest.held_out.files[0], 1030);
+  EXPECT_THAT([&] { dataset.held_out->read(0, std::span(after).first(1)); },
+              fails_with("tokens_val_000000.bin changed"));
 }
 
 TEST_F(Prepared, NoticesAnotherTokenizer) {

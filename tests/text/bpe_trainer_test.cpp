@@ -80,7 +80,7 @@ TEST(BpeTrainer, MakesTheVocabularyAskedForAndSavesIt) {
   const testing::Scratch folder;
   tokenizer.save(folder.path());
   const Tokenizer loaded = Tokenizer::load(folder.path());
-  EXPECT_EQ(loaded.fingerprint(), tokenizer.fingerprint());
+  EXPECT_EQ(loaded.difference_from(tokenizer), std::nullopt);
   EXPECT_EQ(loaded.encode(text), tokenizer.encode(text));
 }
 

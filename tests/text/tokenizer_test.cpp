@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <thread>
+#include <utility>
 
 #include "support/scratch.h"
 
@@ -56,7 +57,7 @@ TEST(Tokenizer, MergesByRankAndThenFromTheLeft) {
   EXPECT_EQ(tokenizer.size(), 10);
 }
 
-TEST(Tokenizer, CorpusTextHasNoSpecialTokens) {
+TEST(Tokenizer, PlainTextHasNoSpecialTokens) {
   EXPECT_THAT(from_json(kByteLevel).encode("a<|endoftext|><é>"), ElementsAre(0, 8, 9));
   // This vocabulary has none of the special token's letters, so they vanish.
   EXPECT_THAT(from_json(kByteLevel).encode_plain("a<|endoftext|><é>"), ElementsAre(0, 9));
@@ -140,14 +141,50 @@ TEST(Tokenizer, ThreadsAndTokenizersDoNotShareCachedWords) {
   EXPECT_EQ(wrong, 0);
 }
 
-TEST(Tokenizer, FingerprintFollowsTheIdsAndNotTheLayout) {
-  const uint64_t original = from_json(kByteLevel).fingerprint();
-  EXPECT_EQ(original, 11783438375080581540U) << "prepared data stores fingerprints";
-  EXPECT_EQ(from_json(replaced(kByteLevel, R"("a b")", R"(["a", "b"])")).fingerprint(), original);
-  EXPECT_EQ(from_json(replaced(kByteLevel, R"("a": 0, "b": 1)", R"("b": 1, "a": 0)")).fingerprint(), original);
-  EXPECT_NE(from_json(replaced(kByteLevel, R"("Ã": 5, "©": 6)", R"("Ã": 6, "©": 5)")).fingerprint(), original);
-  EXPECT_NE(from_json(replaced(kByteLevel, R"("Ġ ab", "a a")", R"("a a", "Ġ ab")")).fingerprint(), original);
-  EXPECT_NE(from_json(replaced(kByteLevel, R"(space": false)", R"(space": true)")).fingerprint(), original);
+std::string difference(std::string_view json, std::string_view old_part, std::string_view new_part) {
+  return from_json(json).difference_from(from_json(replaced(json, old_part, new_part))).value_or("none");
+}
+
+TEST(Tokenizer, ThoseThatBehaveAlikeAreTheSame) {
+  EXPECT_EQ(difference(kByteLevel, R"("a b")", R"(["a", "b"])"), "none");
+  EXPECT_EQ(difference(kByteLevel, R"("a": 0, "b": 1)", R"("b": 1, "a": 0)"), "none");
+  EXPECT_EQ(difference(kByteLevel, R"("aa": 7)", R"("aa": 7, "<|endoftext|>": 8)"), "none");
+  EXPECT_EQ(difference(kByteLevel, R"("special": false)", R"("special": true)"), "none");
+  EXPECT_EQ(difference(kByteLevel, R"("type": "BPE")", R"("type": "BPE", "ignore_merges": true)"), "none");
+  EXPECT_EQ(difference(kSentencePiece, R"({"SpecialToken": {"id": "<s>"}}, )", ""), "none");
+}
+
+TEST(Tokenizer, ADifferenceIsNamed) {
+  EXPECT_EQ(difference(kByteLevel, R"("Ã": 5, "©": 6)", R"("Ã": 6, "©": 5)"),
+            R"(token 5 is "Ã" in the first and "©" in the second)");
+  EXPECT_EQ(difference(kByteLevel, R"("special": false})", R"("special": false}, {"content": "<x>"})"),
+            R"(they have 10 and 11 tokens, and token 10 is absent in the first and "<x>" in the second)");
+  EXPECT_THAT(difference(kByteLevel, R"("Ġ ab", "a a")", R"("a a", "Ġ ab")"),
+              HasSubstr(R"(merge 2 is "Ġ ab" in the first)"));
+  EXPECT_THAT(difference(kByteLevel, R"("special": false)", R"("rstrip": true)"), HasSubstr("rstrip in the second"));
+  EXPECT_THAT(difference(kByteLevel, R"(space": false)", R"(space": true)"), HasSubstr("pre-tokenizer step 1"));
+  EXPECT_THAT(difference(kSentencePiece, "NFC", "NFKC"),
+              HasSubstr(R"(normalizer step 1 is "NFC" in the first and "NFKC")"));
+  EXPECT_THAT(difference(kSentencePiece, R"("byte_fallback": true,)", ""), HasSubstr("rare characters"));
+  const std::string unreachable = replaced(kByteLevel, R"(, "a a")", "");
+  EXPECT_THAT(difference(unreachable, R"("type": "BPE")", R"("ignore_merges": true)"),
+              HasSubstr("ignore_merges is off"));
+}
+
+TEST(Tokenizer, TextBytesAreThoseOfTheText) {
+  const auto bytes_in = [](const Tokenizer& tokenizer, std::string_view text) {
+    int64_t bytes = 0;
+    Token previous = *tokenizer.end_of_text();
+    for (const Token token : tokenizer.encode(text))
+      bytes += tokenizer.text_bytes(std::exchange(previous, token), token);
+    return bytes;
+  };
+  EXPECT_EQ(bytes_in(from_json(kSentencePiece), "a aé"), 5);
+  EXPECT_EQ(bytes_in(from_json(kSentencePiece), " a</s>a"), 3);
+  EXPECT_EQ(bytes_in(from_json(kSentencePiece), "az"), 1) << "z is unknown";
+  EXPECT_EQ(bytes_in(from_json(replaced(kSentencePiece, R"("decoder")", R"("unused")")), "a aé"), 5);
+  EXPECT_EQ(bytes_in(from_json(kByteLevel), " ab ab"), 6);
+  EXPECT_EQ(bytes_in(from_json(replaced(kByteLevel, R"(space": false)", R"(space": true)")), "ab ab"), 5);
 }
 
 TEST(TokenizerFiles, EndOfTextFollowsTheCompanionFiles) {
@@ -172,6 +209,18 @@ TEST(TokenizerFiles, TheConfigAddsTheTokensThatOnlyItLists) {
   EXPECT_THAT(tokenizer.encode("<think>a</think><|endoftext|>"), ElementsAre(10, 0, 11, 8));
   EXPECT_EQ(decode(tokenizer, {10, 11}), "<think></think>");
   EXPECT_TRUE(tokenizer.is_special(10));
+}
+
+TEST(TokenizerFiles, AStoredVocabularyLeavesOutOnlyTheTokensDeclaredBeside) {
+  const Scratch folder;
+  folder.write("tokenizer.json", kByteLevel);
+  folder.write("tokenizer_config.json", R"({"eos_token": "<end>"})");
+  const Tokenizer whole = Tokenizer::load(folder.path());
+  EXPECT_EQ(whole.end_of_text(), 10);
+  EXPECT_EQ(whole.within(10).size(), 10);
+  EXPECT_EQ(whole.within(10).end_of_text(), 8);
+  EXPECT_EQ(whole.within(10).difference_from(whole), std::nullopt);
+  EXPECT_EQ(whole.within(9).size(), 10);
 }
 
 TEST(TokenizerFiles, SavingKeepsTheLoadedFiles) {

@@ -1,109 +1,161 @@
-"""Lists the data files of a data set on the Hub, by the subsets and splits that its card or its file names give."""
+"""Lists the files of one split of a data set on the Hub, as the `datasets` library assigns them.
+
+It calls the library's rules for files and not `load_dataset`, whose older releases run a data set's script.
+"""
 
 import re
+from collections.abc import Iterable
+from glob import has_magic
 from typing import Any
 
-from huggingface_hub import HfApi, HfFileSystem
+from datasets.data_files import SPLIT_KEYWORDS, get_data_patterns, resolve_pattern, sanitize_patterns
+from datasets.load import infer_module_for_data_files_list
+from datasets.utils.metadata import MetadataConfigs
+from huggingface_hub import DatasetCardData, HfApi, HfFileSystem
 
 from . import Request, ScriptError, Send
 from .hub import explaining_failures
 
-DATA_FILE = re.compile(r"\.(parquet|(jsonl?|ndjson|txt)(\.(gz|zstd?))?)$", re.IGNORECASE)
-NOT_DATA = re.compile(r"(^|/)(\.|dataset_(infos?|dict)\.json$|state\.json$|requirements\.txt$|licen[cs]e\.txt$)", re.I)
-# The Hub's own synonyms.
-SPLIT_WORDS = {
-    "train": "train|training",
-    "validation": "validation|valid|val|dev",
-    "test": "test|testing|eval|evaluation",
-}
+# The library's names for the formats that can hold a corpus.
+FORMATS = {"json", "parquet", "text", "csv", "arrow"}
+HELD_BACK = {*SPLIT_KEYWORDS["validation"], *SPLIT_KEYWORDS["test"]}
 
-Sizes = dict[str, int]
-
-
-def is_in_split(path: str, split: str) -> bool:
-    return re.search(rf"(^|[-._ /0-9])({SPLIT_WORDS.get(split, re.escape(split))})($|[-._ /0-9])", path) is not None
+# Patterns from the data set's root, by split.
+Splits = dict[str, list[str]]
 
 
 def natural_order(path: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]
 
 
-def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
-def some_of(names: list[str]) -> str:
+def some_of(choices: Iterable[str]) -> str:
+    names = list(choices)
     return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")
 
 
-class Listing:
-    def __init__(self, repo: str, commit: str) -> None:
+def format_of(files: Iterable[str]) -> str | None:
+    """That of most of them. The library would download an archive to look inside."""
+    name: str | None = infer_module_for_data_files_list([file for file in files if ".zip" not in file])[0]
+    return name
+
+
+class DataSet:
+    def __init__(self, repo: str, commit: str, card: DatasetCardData) -> None:
         self.repo = repo
-        self.root = f"datasets/{repo}@{commit}/"
-        self.hub = HfFileSystem()
+        self.root = f"hf://datasets/{repo}@{commit}/"
+        self.subsets = MetadataConfigs.from_dataset_card_data(card)
 
-    def under(self, pattern: str) -> Sizes:
-        """The data files that a path or pattern names, or that lie in the folders that it names."""
-        search: Any = self.hub.glob if re.search(r"[*?[]", pattern) else self.hub.find
-        sizes: Sizes = {}
-        for name, entry in search(self.root + pattern.removeprefix("./").strip("/"), detail=True).items():
-            path = name.removeprefix(self.root)
-            if entry["type"] == "file":
-                sizes[path] = entry["size"]
-            elif not pattern.endswith("**"):
-                sizes |= self.under(path)
-        return {path: size for path, size in sizes.items() if DATA_FILE.search(path) and not NOT_DATA.search(path)}
+    def matching(self, pattern: str) -> set[str]:
+        try:
+            return {file.removeprefix(self.root) for file in resolve_pattern(pattern.removeprefix("./"), self.root)}
+        except FileNotFoundError as error:
+            # The client's own failures are of this type too.
+            if error.__cause__:
+                raise
+            return set()
 
-    def by_names(self, patterns: list[str], split: str | None) -> Sizes:
-        """The split's files. By default those of the training split, or all where no name tells of one."""
-        if patterns == [""]:
-            # A listing takes a request for each thousand files, so keep out of the other splits' folders.
-            top: Any = self.hub.ls(self.root, detail=True)
-            folders = [entry["name"].removeprefix(self.root) for entry in top if entry["type"] == "directory"]
-            patterns = [folder for folder in folders if is_in_split(folder, split or "train")] or patterns
-        sizes = {path: size for pattern in patterns for path, size in self.under(pattern).items()}
-        chosen = {path: size for path, size in sizes.items() if is_in_split(path, split or "train")}
-        unsplit = not any(is_in_split(path, other) for path in sizes for other in SPLIT_WORDS)
-        if chosen or not (split is None or (split == "train" and unsplit)):
-            return chosen
-        return sizes
+    def files(self, patterns: Iterable[str]) -> set[str]:
+        return {file for pattern in patterns for file in self.matching(pattern)}
 
-    def by_card(self, configs: list[dict[str, Any]], subset: str | None, split: str | None) -> Sizes:
-        subsets = {str(config.get("config_name", "default")): config for config in configs}
-        usual = [name for name, config in subsets.items() if config.get("default") or name == "default"]
-        name = subset or next(iter(usual or subsets))
-        if name not in subsets or (subset is None and not usual and len(subsets) > 1):
-            fault = f"has no subset '{subset}'" if subset else "has several subsets"
-            raise ScriptError(f"{self.repo} {fault}; choose one with --subset: {some_of(list(subsets))}")
+    def splits(self, folder: str, listed: object = None) -> Splits:
+        """Those that the card lists, or else those that the names in the folder give."""
+        try:
+            found = sanitize_patterns(listed) if listed else get_data_patterns((self.root + folder).rstrip("/"))
+        except FileNotFoundError:
+            return {}
+        prefix = folder.strip("/") + "/" if folder.strip("/") else ""
+        return {str(name): [prefix + pattern for pattern in patterns] for name, patterns in found.items()}
 
-        folder = subsets[name].get("data_dir", "")
-        entries = as_list(subsets[name].get("data_files") or "")
-        splits = {str(entry["split"]): as_list(entry["path"]) for entry in entries if isinstance(entry, dict)}
-        if not splits:
-            return self.by_names([f"{folder}/{entry}".strip("/") for entry in entries], split)
-        wanted = split or (next(iter(splits)) if len(splits) == 1 else "train")
-        if wanted not in splits:
-            raise ScriptError(f"{self.repo} has no split '{wanted}'; choose one with --split: {some_of(list(splits))}")
-        patterns = [f"{folder}/{pattern}".strip("/") for pattern in splits[wanted]]
-        return {path: size for pattern in patterns for path, size in self.under(pattern).items()}
+    def subset(self, name: str | None) -> dict[str, object]:
+        if not self.subsets:
+            if name:
+                raise ScriptError(f"--subset does not apply to {self.repo}: its card defines no subsets")
+            return {}
+        chosen = name or self.subsets.get_default_config_name()
+        if chosen not in self.subsets:
+            fault = f"has no subset '{name}'" if name else "has several subsets"
+            raise ScriptError(f"{self.repo} {fault}; choose one with --subset: {some_of(self.subsets)}")
+        return dict(self.subsets[chosen])
+
+    def of_split(self, splits: Splits, split: str) -> set[str]:
+        if split == "all":
+            return self.files(pattern for patterns in splits.values() for pattern in patterns)
+        if splits and split not in splits:
+            raise ScriptError(f"{self.repo} has no split '{split}'; choose one with --split: {some_of(splits)}")
+        return self.files(splits.get(split, []))
+
+    def held_back(self, splits: Splits) -> set[str]:
+        return self.files(pattern for name in splits.keys() & HELD_BACK for pattern in splits[name])
+
+    def by_subset(self, name: str | None, split: str | None) -> tuple[set[str], set[str]]:
+        """The files, and those of them that must not be trained on."""
+        subset = self.subset(name)
+        listed = subset.get("data_files")
+        splits = self.splits(str(subset.get("data_dir") or ""), listed)
+        only = next(iter(splits)) if len(splits) == 1 and not splits.keys() & HELD_BACK else "train"
+        wanted = split or only
+        files = self.of_split(splits, wanted)
+        if listed:
+            # A file that the card lists is read or refused, whatever its format.
+            named = [pattern for pattern in splits.get(wanted, []) if not has_magic(pattern)]
+            for pattern in named:
+                if not self.matching(pattern):
+                    raise ScriptError(f"the card of {self.repo} lists {pattern}, which is not among its files")
+            files = {file for file in files if format_of([file]) in FORMATS} | self.files(named) or files
+        else:
+            files = of_one_format(files)
+        return files, set() if wanted in {*HELD_BACK, "all"} else files & self.held_back(splits)
+
+    def by_path(self, path: str, split: str | None) -> tuple[set[str], set[str]]:
+        path = path.strip("/")
+        files = self.matching(path)
+        if files and not has_magic(path) and split is None:
+            return files, set()
+        folder = re.split(r"[*?[]", path)[0].rpartition("/")[0] if files or has_magic(path) else path
+        if files:
+            files = {file for file in files if format_of([file]) in FORMATS} or files
+        else:
+            files = of_one_format(self.matching(path + "/**/*"))
+        splits = self.splits(folder)
+        if split:
+            return files & self.of_split(splits, split), set()
+        others = self.held_back(splits)
+        for subset in self.subsets.values():
+            if subset.get("data_files"):
+                others |= self.held_back(self.splits(subset.get("data_dir") or "", subset["data_files"]))
+        # A path that holds nothing else asks for them.
+        if files <= others:
+            return files, set()
+        return (files & self.files(splits.get("train", []))) or files, others
+
+
+def of_one_format(files: set[str]) -> set[str]:
+    """Of the usual one, as in the library: the others are copies, or no data."""
+    usable = {file for file in files if format_of([file]) in FORMATS}
+    usual = format_of(usable)
+    return {file for file in usable if format_of([file]) == usual}
 
 
 def run(request: Request, send: Send) -> None:
     repo, path, subset, split = (request[key] for key in ("repo", "path", "subset", "split"))
+    if subset and path:
+        raise ScriptError(f"--subset does not apply to {repo}: the path {path} already chooses files")
     with explaining_failures(request["error_prefix"], repo, "data set"):
         info = HfApi().dataset_info(repo, revision=request["revision"], expand=["sha", "cardData"])
-        configs = info.card_data.get("configs") if info.card_data else None
         # A renamed data set answers to its old name too.
-        listing = Listing(info.id, str(info.sha))
-        if configs and not path:
-            sizes = listing.by_card(configs, subset, split)
-        elif subset:
-            fault = f"the path {path} already chooses files" if path else "its card defines no subsets"
-            raise ScriptError(f"--subset does not apply to {repo}: {fault}")
-        else:
-            sizes = listing.by_names([path], split)
-    if not sizes:
+        data_set = DataSet(info.id, str(info.sha), info.card_data or DatasetCardData())
+        found, held_back = data_set.by_path(path, split) if path else data_set.by_subset(subset, split)
+        hub = HfFileSystem()
+        names = sorted(found - held_back, key=natural_order)
+        folders = {name.rpartition("/")[0] for name in names}
+        entries: list[Any] = [entry for folder in folders for entry in hub.ls(data_set.root + folder, detail=True)]
+    if found and not names:
+        raise ScriptError(
+            f"all training files of {repo} are in its validation or test split too; --split all reads them"
+        )
+    if not names:
         where = (f" under {path}" if path else "") + (f" in the split '{split}'" if split else "")
         raise ScriptError(f"the Hub's data set {repo} has no Parquet, JSON or text files{where}")
-    files = [{"path": name, "bytes": sizes[name]} for name in sorted(sizes, key=natural_order)]
-    send({"root": f"hf://{listing.root}", "commit": info.sha, "files": files})
+    sizes = {"hf://" + entry["name"]: entry["size"] for entry in entries}
+    files = [{"path": name, "bytes": sizes[data_set.root + name]} for name in names]
+    send({"root": data_set.root, "commit": info.sha, "files": files, "shared": len(found & held_back)})

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import file_exists, snapshot_download
 from tqdm import tqdm
 
 from . import Request, ScriptError, Send
@@ -21,7 +21,9 @@ TOKENIZER_FILES = [
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
 ]
+VOCAB_AND_MERGES = ["vocab.json", "merges.txt"]
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
@@ -50,7 +52,7 @@ def reporting_bar(send: Send) -> type:
 def shards_of(index: Path) -> list[str]:
     try:
         names = set(json.loads(index.read_bytes())["weight_map"].values())
-        return sorted(glob.escape(name) for name in names if name.endswith(".safetensors"))
+        return sorted(name for name in names if name.endswith(".safetensors"))
     except (ValueError, LookupError, TypeError, AttributeError):
         return []  # the loader says what is wrong with the index
 
@@ -66,8 +68,12 @@ def run(request: Request, send: Send) -> None:
             return Path(snapshot_download(repo, revision=request["revision"], allow_patterns=names, **options))
 
     def require(file: Path, advice: str = "") -> None:
-        if not file.exists():
-            raise ScriptError(f"{prefix}the Hub's model {repo} has no {file.name}{advice}")
+        if file.exists():
+            return
+        # Without the Hub, the client falls back on its cache, which may hold only a part of the model.
+        with explaining_failures(prefix, repo, "model"):
+            file_exists(repo, file.name, revision=request["revision"])
+        raise ScriptError(f"{prefix}the Hub's model {repo} has no {file.name}{advice}")
 
     if part == "weights":
         bar = reporting_bar(send)
@@ -75,9 +81,16 @@ def run(request: Request, send: Send) -> None:
         if not (folder / WEIGHTS).exists():
             fetch([INDEX])
             require(folder / INDEX, f" or {WEIGHTS}; weights in other formats, such as pickles, are never downloaded")
-            fetch(shards_of(folder / INDEX), tqdm_class=bar)
+            shards = shards_of(folder / INDEX)
+            fetch([glob.escape(name) for name in shards], tqdm_class=bar)
+            for name in shards:
+                require(folder / name)
     else:
         names = TOKENIZER_FILES if part == "tokenizer" else CONFIG_FILES
         folder = fetch(names + TOKENIZER_FILES if part == "all_but_weights" else names)
-        require(folder / names[0])
+        if part != "config" and not (folder / TOKENIZER_FILES[0]).exists():
+            # These name no rules, so the config may have to tell the tokenizer's class.
+            fetch(VOCAB_AND_MERGES + CONFIG_FILES[:1])
+        if part != "tokenizer" or not all((folder / name).exists() for name in VOCAB_AND_MERGES):
+            require(folder / names[0])
     send({"folder": str(folder)})

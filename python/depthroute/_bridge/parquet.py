@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,6 +21,7 @@ MOST_BATCH_ROWS = 8192
 MOST_DOWNLOADS = 8
 LARGEST_WHOLE_GROUP = 32 << 20
 FLAGS = ("--text-field", "--domain-field")
+READING = {"pre_buffer": False, "page_checksum_verification": True}
 
 
 def holds_strings(kind: Any) -> bool:
@@ -42,6 +44,13 @@ def find_column(schema: Any, field: str, flag: str, name: str) -> list[str]:
     if not holds_strings(kind) and not is_label:
         raise ScriptError(f"{name}: the column '{field}' must hold strings, not {kind}; choose another with {flag}")
     return route
+
+
+def partition_value(path: str, field: str) -> str | None:
+    """pyarrow and Spark keep the column by which they partition in the folders' names: lang=en/part-0.parquet."""
+    folders = (folder.partition("=") for folder in path.split("/")[:-1])
+    value = {key: value for key, equals, value in folders if equals}.get(field)
+    return value and unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
 
 
 def strings_of(batch: Any, route: list[str]) -> Any:
@@ -89,7 +98,7 @@ def download_groups(request: Request, metadata: Any, columns: list[str]) -> Iter
     """Several at once, to hide each request's wait. Few at first, since a token limit may end the reading."""
 
     def download(index: int) -> Any:
-        file = pq.ParquetFile(open_source(request), metadata=metadata, pre_buffer=False)
+        file = pq.ParquetFile(open_source(request), metadata=metadata, **READING)
         return file.read_row_group(index, columns=columns, use_threads=False)
 
     pending: deque[Future[Any]] = deque()
@@ -111,16 +120,22 @@ def open_source(request: Request) -> Any:
 def read(request: Request, send: Send) -> None:
     name, done = request["path"], None
     try:
-        file = pq.ParquetFile(open_source(request), buffer_size=2 * BATCH_BYTES, pre_buffer=False)
-        fields = zip(request["fields"], FLAGS, strict=False)
-        routes = [find_column(file.schema_arrow, field, flag, name) for field, flag in fields]
+        file = pq.ParquetFile(open_source(request), buffer_size=2 * BATCH_BYTES, **READING)
+        fields = request["fields"]
+        is_column = len(fields) == 1 or fields[1] in file.schema_arrow.names
+        label = None if is_column else partition_value(name, fields[1])
+        stored = zip(fields if label is None else fields[:1], FLAGS, strict=False)
+        routes = [find_column(file.schema_arrow, field, flag, name) for field, flag in stored]
         columns = sorted({".".join(route) for route in routes})
+        routes += [] if label is None else [[fields[1]]]
         metadata = file.metadata
         send({"rows": metadata.num_rows})
         sizes = [metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups)]
         in_parallel = request["remote"] and max(sizes, default=0) <= LARGEST_WHOLE_GROUP
         done = 0
         for batch in download_groups(request, metadata, columns) if in_parallel else stream_groups(file, columns):
+            if label is not None:
+                batch = batch.append_column(fields[1], pa.repeat(label, batch.num_rows))
             if batch.num_rows:
                 send(encode(batch, routes, name, done))
                 done += batch.num_rows
@@ -128,8 +143,7 @@ def read(request: Request, send: Send) -> None:
         if not isinstance(error, pa.ArrowException) and type(error) is not OSError:
             raise
         if done is None:
-            advice = "is it truncated, or a Git LFS pointer?"
-            raise ScriptError(f"cannot read {name} as Parquet ({advice}): {error}") from error
+            raise ScriptError(f"{name} is truncated or damaged, and cannot be read as Parquet: {error}") from error
         raise ScriptError(f"{name} is damaged at or after row {done + 1}: {error}") from error
 
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <optional>
 
 #include "base/error.h"
 #include "base/json_row.h"
 #include "base/lines.h"
+#include "base/placeholder.h"
 #include "base/strings.h"
+#include "data/corpus/file_names.h"
 
 namespace depthroute {
 namespace {
@@ -30,30 +30,27 @@ constexpr std::array<Unsupported, 5> kUnsupported{{
     {".pdf .rtf .doc .docx .odt .epub ", "a formatted document (save it as plain text)"},
 }};
 
-// In lower case, and looking through that of a compressed file: ".jsonl" for DATA.JSONL.gz.
-std::string extension_of(const Path& path) {
-  std::string extension = path.extension().string();
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  const bool compressed = extension == ".gz" || extension == ".zst" || extension == ".zstd";
-  return compressed ? extension_of(path.stem()) : extension;
-}
-
 // Line ends, tabs, form feeds and the escape of coloured logs are text.
 bool is_control(char byte) { return byte >= 0 && byte < ' ' && (byte < '\b' || byte > '\r') && byte != '\x1b'; }
 
-std::optional<std::string_view> find_obstacle(const std::string& extension, TextReader& text) {
-  for (const auto& [extensions, description] : kUnsupported) {
-    if (!extension.empty() && extensions.find(extension + " ") != std::string_view::npos) return description;
-  }
-  const std::string_view head = text.peek(kHeadBytes);
-  const auto controls = std::ranges::count_if(head, is_control);
-  if (head.find('\0') != std::string_view::npos || 20 * controls > std::ssize(head) + 20)
-    return "binary data (it has zero or control bytes)";
-  // Western languages have an accent here and there. Other scripts' old encodings are mostly such bytes.
-  if (4 * text.guessed_bytes() > std::ssize(head) + 20) {
-    return "neither Unicode nor Windows-1252 (convert it to UTF-8, for example with iconv)";
-  }
-  return std::nullopt;
+bool is_binary(TextReader& text) {
+  std::string head(text.peek(kHeadBytes).substr(0, kHeadBytes));
+  head += text.undecodable().substr(0, kHeadBytes - head.size());
+  return head.find('\0') != std::string::npos || 20 * std::ranges::count_if(head, is_control) > std::ssize(head) + 20;
+}
+
+// What a download that went wrong leaves in a file's place.
+void require_whole(const CorpusFile& file, std::string_view head, const std::string& name) {
+  require_not_placeholder(head, name);
+  const Path ending = file.path.extension();
+  const bool is_partial = ending == ".crdownload" || ending == ".incomplete" ||
+                          ((ending == ".part" || ending == ".partial") && file.path.stem().has_extension());
+  require(!is_partial, name, " is an unfinished download");
+  const std::string_view start = trim(head);
+  const bool is_page =
+      start.starts_with("<!DOCTYPE html") || start.starts_with("<!doctype html") || start.starts_with("<html");
+  require(!is_page || !is_named_as_corpus(file.path), name,
+          " is a web page, perhaps in place of a download; to train on it, name it .html");
 }
 
 std::string_view first_line(TextReader& text) {
@@ -96,21 +93,30 @@ bool has_object_on_first_line(TextReader& text) {
 
 }  // namespace
 
-bool is_named_as_parquet(const Path& path) { return path.extension() == ".parquet"; }
-
 bool is_json_over_lines(std::string_view head) {
   return starts_with_marks(head, "[{\"") || trim(head).starts_with("{\n");
 }
 
 FileKind judge_file(const CorpusFile& file, TextReader& text) {
   const std::string extension = extension_of(file.path);
+  require_whole(file, text.peek(kHeadBytes), text.name());
   // The magic number, and the first byte of a page's header.
-  if (!file.on_hub && text.peek(kHeadBytes).starts_with("PAR1\x15")) return {Layout::parquet};
-  if (const auto obstacle = find_obstacle(extension, text)) return {Layout::unreadable, std::string(*obstacle)};
+  const bool starts_as_parquet = !file.on_hub && text.peek(kHeadBytes).starts_with("PAR1\x15");
+  if (starts_as_parquet || is_named_as_parquet(file.path)) return {Layout::parquet};
+  for (const auto& [extensions, description] : kUnsupported) {
+    if (!extension.empty() && extensions.find(extension + " ") != std::string_view::npos) {
+      return {Layout::unsupported, std::string(description)};
+    }
+  }
+  if (is_binary(text)) {
+    require(!is_named_as_corpus(file.path), text.name(),
+            " is binary data, not text: it is damaged, or is UTF-16 and needs --encoding utf-16le");
+    return {Layout::binary, "binary data (it has zero or control bytes; UTF-16 needs a byte-order mark or --encoding)"};
+  }
 
   const std::string_view head = text.peek(kHeadBytes);
   const bool is_array = starts_with_marks(head, "[{\"");
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".jsonlines") {
+  if (is_named_as_json_lines(file.path)) {
     return {is_json_over_lines(head) ? Layout::json_values : Layout::json_lines};
   }
   if (extension == ".json") {

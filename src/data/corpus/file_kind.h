@@ -10,21 +10,20 @@
 namespace depthroute {
 
 struct FileKind {
-  enum class Layout : uint8_t { text, json_lines, json_values, parquet, unreadable };
+  enum class Layout : uint8_t { text, json_lines, json_values, parquet, binary, unsupported };
 
   Layout layout = Layout::text;
-  // For an unreadable file: what it is, and what to do about it.
+  // For the last two: what it is, and what to do about it.
   std::string description = {};
   // It is JSON, but nothing says that it holds a corpus: it may be some project's settings.
   bool may_be_settings = false;
 };
 
-bool is_named_as_parquet(const Path& path);
-
 // Whether JSON that starts so is an array of objects or is indented, and so is not one record to a line.
 bool is_json_over_lines(std::string_view head);
 
-// Judges a file by its name and its first bytes, and consumes none of them.
+// Judges a file by its name and its first bytes, and consumes none of them. A placeholder, and a file that is not what
+// its name says, is an Error.
 FileKind judge_file(const CorpusFile& file, TextReader& text);
 
 }  // namespace depthroute

@@ -55,6 +55,9 @@ std::vector<HubFile> list_hub_files(const HubName& name, const FileFilter& filte
   }
   notify(concat("the Hub's ", name.repo, "@", listing.at("commit").get<std::string>(), " offers ",
                 format_count(std::ssize(files)), files.size() == 1 ? " file of " : " files of ", format_bytes(bytes)));
+  if (const auto shared = listing.at("shared").get<int64_t>()) {
+    notify(concat("left out ", format_count(shared), " more, which its validation or test split lists too"));
+  }
   return files;
 }
 

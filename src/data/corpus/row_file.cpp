@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/json_row.h"
 #include "base/lines.h"
+#include "base/placeholder.h"
 #include "base/strings.h"
 #include "data/corpus/decompress.h"
 #include "data/corpus/file_kind.h"
@@ -29,17 +30,19 @@ bool opens_array_without_row(std::string_view head) {
 
 }  // namespace
 
-void for_each_json_row(const Path& path, const std::function<void(const JsonFields&)>& visit) {
+void for_each_json_row(const Path& path, const Encoding& encoding,
+                       const std::function<void(const JsonFields&)>& visit) {
   // Less than the shortest row, so that a pipe's first row need not wait for its second.
   constexpr size_t kHeadToJudge = 10;
-  TextReader text(decompressed(open_bytes(path)));
+  require_known(encoding);
+  TextReader text(decompressed(open_bytes(path)), encoding);
+  if (!trim(text.peek(kHeadToJudge)).starts_with('{')) require_not_placeholder(text.peek(64), text.name());
   const std::string_view head = trim(text.peek(kHeadToJudge));
   if (is_json_over_lines(head) || opens_array_without_row(head)) {
     visit_rows(JsonValueReader(text), visit);
   } else {
     visit_rows(LineReader(text), visit);
   }
-  text.warn_if_guessed();
 }
 
 }  // namespace depthroute

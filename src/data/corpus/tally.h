@@ -6,7 +6,7 @@
 
 namespace depthroute {
 
-// Counts what was skipped or guessed at, so that a large corpus gives one line for each cause.
+// Counts what was skipped, so that a large corpus gives one line for each cause.
 class Tally {
  public:
   // `cause` completes a sentence about the example: "skipped as binary".

@@ -1,5 +1,7 @@
 #include "data/prepare/cut_point.h"
 
+#include "text/characters.h"
+
 namespace depthroute {
 namespace {
 
@@ -19,8 +21,12 @@ size_t last_word_start(std::string_view text) {
   // A space belongs to the word after it, and a newline to the line before it.
   if (const size_t space = last_lone(text, ' ')) return space;
   if (const size_t newline = last_lone(text, '\n')) return newline + 1;
+  // A special token has no spaces, and must not be cut.
+  constexpr size_t kLongestSpecialToken = 64;
+  const size_t bracket = text.find_last_of("<[");
+  if (bracket != std::string_view::npos && bracket > 0 && text.size() - bracket <= kLongestSpecialToken) return bracket;
   size_t at = text.empty() ? 0 : text.size() - 1;
-  while (at > 0 && (static_cast<unsigned char>(text[at]) & 0xC0U) == 0x80) --at;
+  while (at > 0 && text::is_continuation(text[at])) --at;
   return at;
 }
 

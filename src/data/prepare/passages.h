@@ -12,6 +12,7 @@ namespace depthroute {
 // A document, or part of a long one, that lies on one side of the split.
 struct Passage {
   std::string text;
+  int64_t document = 0;
   int64_t domain = 0;
   bool held_out = false;
   bool starts_document = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -30,13 +31,21 @@ class Spool final : public DocumentSink {
   void mark() override;
   void rewind() override;
 
-  int64_t bytes() const { return text_.size(); }
-  int64_t documents() const { return index_.size() / static_cast<int64_t>(sizeof(Document)); }
+  // Makes the corpus seem to end after `bytes`, within a document if need be. A later call may show more again.
+  void show_only(int64_t bytes);
+  bool hides_text() const { return shown_bytes_ < text_.size(); }
+
+  int64_t bytes() const { return std::min(shown_bytes_, text_.size()); }
+  int64_t documents() const {
+    return std::min(shown_documents_, index_.size() / static_cast<int64_t>(sizeof(Document)));
+  }
   // In the order in which they came. A corpus without domains has one, whose name is empty.
   const std::vector<std::string>& domains() const { return domains_; }
   Document document(int64_t index);
   // Valid until the next call.
   std::string_view text(int64_t begin, int64_t end) { return text_.read(begin, end - begin); }
+  // The start of that text, which is all of it or else ends between words after at most `longest` bytes.
+  std::string_view piece(int64_t begin, int64_t end, int64_t longest);
 
  private:
   struct Mark {
@@ -53,6 +62,8 @@ class Spool final : public DocumentSink {
   Hasher hasher_;
   std::vector<std::string> domains_;
   Mark mark_;
+  int64_t shown_bytes_ = INT64_MAX;
+  int64_t shown_documents_ = INT64_MAX;
 };
 
 }  // namespace depthroute

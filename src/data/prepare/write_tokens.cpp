@@ -21,6 +21,7 @@ using Batch = std::vector<Passage>;
 struct Encoded {
   std::vector<Token> tokens;
   int64_t bytes = 0;
+  int64_t document = 0;
   int64_t domain = 0;
   bool held_out = false;
   bool ends_document = false;
@@ -38,9 +39,11 @@ std::optional<Batch> next_batch(PassageReader& passages) {
   return batch;
 }
 
-Encoded encode(const Passage& passage, const Tokenizer& tokenizer) {
-  Encoded encoded{.tokens = tokenizer.encode_plain(passage.text, /*continues=*/!passage.starts_document),
+Encoded encode(const Passage& passage, const CorpusEncoder& encoder) {
+  const Tokenizer& tokenizer = encoder.tokenizer;
+  Encoded encoded{.tokens = encoder.encode(passage.text, /*continues=*/!passage.starts_document),
                   .bytes = std::ssize(passage.text),
+                  .document = passage.document,
                   .domain = passage.domain,
                   .held_out = passage.held_out,
                   .ends_document = passage.ends_document};
@@ -54,7 +57,8 @@ Encoded encode(const Passage& passage, const Tokenizer& tokenizer) {
 Encoded cut_short(Encoded encoded, int64_t tokens, const Tokenizer& tokenizer) {
   encoded.tokens.resize(tokens - 1);
   encoded.bytes = 0;
-  for (const Token token : encoded.tokens) encoded.bytes += std::ssize(tokenizer.bytes_of(token));
+  Token previous = tokenizer.end_of_text().value();
+  for (const Token token : encoded.tokens) encoded.bytes += tokenizer.text_bytes(std::exchange(previous, token), token);
   encoded.tokens.push_back(tokenizer.end_of_text().value());
   encoded.ends_document = true;
   return encoded;
@@ -96,7 +100,9 @@ class TokenFolder {
     for (const Manifest::Domain& domain : domains) {
       std::ranges::copy(domain.held_out.files, std::back_inserter(manifest_.held_out.files));
     }
-    if (domains.front().name.empty()) domains.clear();
+    std::erase_if(domains, [](const Manifest::Domain& domain) {
+      return domain.name.empty() || domain.train.tokens + domain.held_out.tokens == 0;
+    });
     return manifest_;
   }
 
@@ -108,28 +114,38 @@ class TokenFolder {
 
 }  // namespace
 
-Manifest write_tokens(Spool& spool, const SplitPlan& plan, const Tokenizer& tokenizer, const Path& folder,
+Manifest write_tokens(Spool& spool, const SplitPlan& plan, const CorpusEncoder& encoder, const Path& folder,
                       int64_t most_training_tokens, int threads) {
+  const Tokenizer& tokenizer = encoder.tokenizer;
   TokenFolder files(folder, spool.domains(), tokenizer.size());
   const Manifest& so_far = files.so_far();
   PassageReader passages(spool, plan);
   Progress progress("tokenizing", spool.bytes());
   std::atomic<bool> has_enough = false;
+  int64_t last_document = INT64_MAX;
+  // Past the limit, a document is held out only for a domain that has training text and nothing held out yet.
+  const auto is_wanted = [&](const Encoded& held_out) {
+    const Manifest::Domain& domain = so_far.domains[held_out.domain];
+    return held_out.document <= last_document || (domain.train.tokens > 0 && domain.held_out.documents == 0);
+  };
 
   const auto encode_batch = [&](const Batch& batch) {
     std::vector<Encoded> encoded;
     for (const Passage& passage : batch) {
-      if (passage.held_out || !has_enough) encoded.push_back(encode(passage, tokenizer));
+      if (passage.held_out || !has_enough) encoded.push_back(encode(passage, encoder));
     }
     return encoded;
   };
   const auto store_batch = [&](const std::vector<Encoded>& batch) {
     for (const Encoded& encoded : batch) {
       const int64_t room = most_training_tokens - so_far.train.tokens;
-      if (encoded.held_out || std::ssize(encoded.tokens) < room) {
+      if (encoded.held_out) {
+        if (is_wanted(encoded)) files.add(encoded);
+      } else if (std::ssize(encoded.tokens) < room) {
         files.add(encoded);
       } else if (room > 0) {
         files.add(cut_short(encoded, room, tokenizer));
+        last_document = encoded.document;
         has_enough = true;
       }
     }

@@ -94,6 +94,33 @@ def test_files_are_chosen_by_their_names(prepare, hub, words, expected):
     assert hub.downloaded() == expected
 
 
+def listing(**paths):
+    return {"data_files": [{"split": split, "path": path} for split, path in paths.items()]}
+
+
+@pytest.mark.parametrize(
+    ("trained", "others", "subset", "path"),
+    [
+        (["pre-training/train.jsonl"], ["pre-training/test.jsonl"], {"data_dir": "pre-training"}, ""),
+        (["data/a.jsonl"], ["data/test/b.jsonl"], listing(train="data/*", test="data/test/*"), ""),
+        (["data/a.jsonl"], ["data/test/b.jsonl"], listing(train="data/**", test="data/test/*"), ""),
+        (["data/a.jsonl"], ["data/b.jsonl"], listing(train="data/a.jsonl", test="data/b.jsonl"), "/data"),
+        (["state.json", "a.dat"], ["b.jsonl"], listing(train=["state.json", "a.dat", "*.json"]), ""),
+        (["data/train/a.jsonl"], ["data/test/train-tickets.jsonl"], None, ""),
+        (["data/train-00000-of-00001.jsonl"], ["data/train_small-00000-of-00001.jsonl"], None, ""),
+        (["a.jsonl", "b.jsonl"], ["a.parquet", "LICENSE.txt"], None, ""),
+        (["en/a.jsonl"], ["de/a.jsonl"], None, "/en"),
+        (["en/train.jsonl"], ["en/test.jsonl"], None, "/en/*"),
+    ],
+)
+def test_each_training_file_is_read_once_and_no_other(prepare, hub, trained, others, subset, path):
+    card = subset and {"configs": [{"config_name": "default", **subset}]}
+    hub.publish("lab/set", {name: json_lines(texts(name, 5)) for name in trained + others}, card=card)
+    manifest = json.loads(prepare("lab/set" + path, "--held-out", 0)["dataset.json"])
+    assert hub.downloaded() == set(trained)
+    assert manifest["train"]["documents"] == 5 * len(trained)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -103,11 +130,13 @@ def test_files_are_chosen_by_their_names(prepare, hub, words, expected):
         (["lab/web/absent"], "no Parquet, JSON or text files under absent"),
         (["lab/web"], "data/a/0.jsonl:6: invalid JSON"),
         (["lab/gated"], "is gated"),
+        (["lab/exam"], "no split 'train'; choose one with --split: test"),
     ],
 )
 def test_a_data_set_that_cannot_be_had(refused, hub, tmp_path, words, message):
     hub.publish("lab/web", {"data/a/0.jsonl": json_lines(texts(0, 5)) + b"{oops"}, card=CARD)
     hub.publish("lab/gated", {"a.parquet": parquet(texts(0, 5))})
+    hub.publish("lab/exam", {"test.jsonl": json_lines(texts(0, 5))})
     hub.gated.add("lab/gated")
     assert message in refused("prepare", *words, "--out", "out", env=hub.env, cwd=tmp_path)
     assert not (tmp_path / "out").exists()

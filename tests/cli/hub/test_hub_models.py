@@ -96,6 +96,23 @@ def test_a_hub_that_cannot_be_reached(refused, hub):
     assert "HF_HUB_OFFLINE" in refused("info", "lab/tiny", env=hub.env | {"HF_HUB_OFFLINE": "1"})
 
 
+def test_offline_a_cache_without_the_weights_is_blamed_and_not_the_hub(depthroute, refused, hub, files, tmp_path):
+    hub.publish("lab/tiny", files)
+    depthroute("info", "lab/tiny", env=hub.env)
+    # As transformers leaves it: without a list of the model's files.
+    for listing in tmp_path.glob("hub-cache/hub/*/trees/*"):
+        listing.unlink()
+    hub.stop()
+    for env in (hub.env, hub.env | {"HF_HUB_OFFLINE": "1"}):
+        assert "the cache lacks" in refused("score", "lab/tiny", "--input", "-", input=ROW, env=env)
+        assert "the cache lacks" in refused("tokenize", "lab/tiny", "--text", "a", env=env)
+
+
+def test_a_tokenizer_of_vocab_and_merges(depthroute, hub):
+    hub.publish("lab/old", {"vocab.json": b'{"a": 0, "b": 1, "ab": 2}', "merges.txt": b"#version: 0.2\na b\n"})
+    assert json.loads(depthroute("tokenize", "lab/old", "--text", "aba", env=hub.env).stdout) == {"tokens": [2, 0]}
+
+
 @pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)])
 def test_an_interrupted_download_leaves_nothing(program, hub, files, tmp_path, send, number):
     hub.publish("lab/tiny", files)
