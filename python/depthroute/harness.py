@@ -6,6 +6,7 @@ Without --tasks, it runs the papers' tasks.
 
 import importlib.util
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -15,7 +16,7 @@ PAPER_TASKS = Path(__file__).with_name("paper_tasks.yaml")
 
 
 def _model_of_run(run: str) -> str:
-    """Its latest intact checkpoint: the link RUN/model may be stale in a copy."""
+    """Its latest checkpoint: the link RUN/model may be stale in a copy."""
     import torch
 
     _library.load()
@@ -23,6 +24,13 @@ def _model_of_run(run: str) -> str:
         return str(torch.ops.depthroute._model_of_run(run))
     except RuntimeError as error:
         sys.exit(f"depthroute: error: {error}")
+
+
+def _has_tokenizer(model: str) -> bool:
+    import torch
+
+    _library.load()
+    return bool(torch.ops.depthroute._has_tokenizer(model))
 
 
 def main() -> None:
@@ -38,6 +46,10 @@ def main() -> None:
 
     if (Path(model) / "run.json").exists():
         model = _model_of_run(model)
+    # transformers would make up an empty tokenizer, under which every text has no tokens and a perplexity of 1.
+    names_tokenizer = any(re.search(r"""\btokenizer["']?\s*[=:]""", flag) for flag in flags)
+    if Path(model).is_dir() and not names_tokenizer and not _has_tokenizer(model):
+        sys.exit(f"depthroute: error: {model!r} has no tokenizer; name that of its data with --model_args tokenizer=NAME")
     sys.argv[1:] = ["run", "--config", str(PAPER_TASKS), "--model_args", json.dumps({"pretrained": model}), *flags]
     cli_evaluate()
 

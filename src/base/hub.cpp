@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/model_files.h"
 #include "base/progress.h"
 #include "base/python_script.h"
 #include "base/strings.h"
@@ -48,7 +49,7 @@ std::optional<HubName> unless_local(HubName name, const std::string& typed, std:
     std::vector<std::string> neighbours;
     for (const Path& entry : list_folder(parts[0])) neighbours.push_back(entry);
     fail(typed, ": no such file or folder; ", neighbours.empty() ? "is it yet to be made?" : suggest(typed, neighbours),
-         " For the Hub's, write ", scheme, typed);
+         " (for the Hub's, write ", scheme, typed, ")");
   }
   name.error_prefix = typed + ": no such file or folder, and ";
   return name;
@@ -60,7 +61,15 @@ std::string without(std::string_view prefix, const std::string& text) {
 
 // Shows the progress that the script reports.
 Path download(PythonScript& script, const HubName& name, const char* part) {
-  script.send({{"repo", name.repo}, {"revision", name.revision}, {"error_prefix", name.error_prefix}, {"part", part}});
+  Json others = kOtherCompanions;
+  for (const char* pattern : kVocabularyFiles) others.push_back(pattern);
+  others.push_back(kAdapterConfigFile);
+  script.send({{"repo", name.repo},
+               {"revision", name.revision},
+               {"error_prefix", name.error_prefix},
+               {"part", part},
+               {"tokenizer_companions", kTokenizerCompanions},
+               {"other_companions", others}});
   std::optional<Progress> progress;
   int64_t total = 0;
   int64_t done = 0;

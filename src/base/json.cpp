@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/printable.h"
 #include "base/strings.h"
 
 namespace depthroute {
@@ -134,7 +135,9 @@ void write_json_file(const Path& path, const Json& value) {
   write_file_atomically(path, value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
-std::string to_json_line(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string to_json_line(const Json& value) {
+  return printable(value.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
 
 JsonFields::JsonFields(const Json& object, std::string origin) : object_(&object), origin_(std::move(origin)) {
   if (!object.is_object()) fail(origin_, ": expected a JSON object, not ", describe(object));

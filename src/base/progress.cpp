@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/quiet.h"
 #include "base/strings.h"
 
@@ -80,7 +81,7 @@ void keep_quiet() {
   is_quiet = true;
 }
 
-void notify(std::string_view message) { Console::instance().print_line(message); }
+void notify(std::string_view message) { Console::instance().print_line(printable(message)); }
 
 void warn(std::string_view message) { notify(concat("warning: ", message)); }
 
@@ -106,7 +107,7 @@ void Progress::update(int64_t done, std::string_view detail) {
     line += format_duration(left) + " left";
   }
   if (on_terminal) {
-    Console::instance().show_bar(fit_to_terminal(line));
+    Console::instance().show_bar(fit_to_terminal(printable(line)));
   } else {
     notify(trim(line));
   }

@@ -5,9 +5,9 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 
 #include "base/error.h"
+#include "base/printable.h"
 
 namespace depthroute {
 namespace {
@@ -37,18 +37,23 @@ std::optional<Number> parse_whole(const std::string& text) {
 
 int fold(char letter) { return letter == '_' ? '-' : std::tolower(static_cast<unsigned char>(letter)); }
 
+// Swapping two neighbours counts as one edit.
 size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t column = 1; column < row.size(); ++column) {
-      const size_t substituted = diagonal + static_cast<size_t>(fold(letter) != fold(to[column - 1]));
-      diagonal = row[column];
-      row[column] = std::min({substituted, row[column] + 1, row[column - 1] + 1});
+  std::vector edits(from.size() + 1, std::vector<size_t>(to.size() + 1));
+  const auto same = [&](size_t row, size_t column) { return fold(from[row - 1]) == fold(to[column - 1]); };
+  for (size_t row = 0; row <= from.size(); ++row) {
+    for (size_t column = 0; column <= to.size(); ++column) {
+      size_t& least = edits[row][column];
+      least = row + column;
+      if (row == 0 || column == 0) continue;
+      least = std::min({edits[row - 1][column - 1] + static_cast<size_t>(!same(row, column)),
+                        edits[row - 1][column] + 1, edits[row][column - 1] + 1});
+      if (row > 1 && column > 1 && same(row, column - 1) && same(row - 1, column)) {
+        least = std::min(least, edits[row - 2][column - 2] + 1);
+      }
     }
   }
-  return row.back();
+  return edits.back().back();
 }
 
 std::string two_digits(int64_t value) { return (value < 10 ? "0" : "") + std::to_string(value); }
@@ -61,8 +66,9 @@ size_t count_characters(std::string_view text) {
 std::string format_row(const std::vector<std::string>& cells, const std::vector<size_t>& widths) {
   std::string line;
   for (size_t column = 0; column < cells.size(); ++column) {
-    const std::string padding(widths[column] - count_characters(cells[column]), ' ');
-    line += column == 0 ? cells[column] + padding : concat("  ", padding, cells[column]);
+    const std::string cell = printable(cells[column]);
+    const std::string padding(widths[column] - count_characters(cell), ' ');
+    line += column == 0 ? cell + padding : concat("  ", padding, cell);
   }
   line.erase(line.find_last_not_of(' ') + 1);
   return line + "\n";
@@ -113,7 +119,12 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
   if (choices.empty()) return "there is nothing to choose from";
   const std::string_view start = word.substr(0, 100);
   const auto distance = [start](const std::string& choice) { return edit_distance(start, choice); };
-  return concat("did you mean '", *std::ranges::min_element(choices, {}, distance), "'?");
+  const std::string& nearest = *std::ranges::min_element(choices, {}, distance);
+  // Dashes and folders say nothing of likeness.
+  const std::string_view name = start.substr(start.rfind('/') + 1);
+  const size_t letters = name.size() - std::min(name.find_first_not_of('-'), name.size());
+  const bool is_near = distance(nearest) <= std::min<size_t>(2, letters / 3);
+  return is_near ? concat("did you mean '", nearest, "'?") : "none has a similar name";
 }
 
 std::string format_count(int64_t count) {
@@ -159,7 +170,7 @@ std::string format_table(const std::vector<std::string>& header, const std::vect
   const auto widen = [&widths](const std::vector<std::string>& cells) {
     widths.resize(std::max(widths.size(), cells.size()));
     for (size_t column = 0; column < cells.size(); ++column) {
-      widths[column] = std::max(widths[column], count_characters(cells[column]));
+      widths[column] = std::max(widths[column], count_characters(printable(cells[column])));
     }
   };
   widen(header);

@@ -17,7 +17,7 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 std::optional<int64_t> parse_integer(std::string_view text);
 std::optional<double> parse_real(std::string_view text);
 
-// "did you mean 'delta'?", naming the choice nearest to `word`.
+// "did you mean 'delta'?", if a choice is near to `word`, and otherwise that none is.
 std::string suggest(std::string_view word, const std::vector<std::string>& choices);
 
 std::string format_count(int64_t count);               // 1,234,567

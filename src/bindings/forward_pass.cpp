@@ -72,6 +72,9 @@ class ForwardPass final : public torch::CustomClassHolder {
         stream_pathway_(make_stream_pathway(config_)),
         attention_(make_attention_pathway(config_)) {
     const WithoutAutocast precise;
+    if ((config_.window || config_.rope.scaling == RopeScaling::dynamic) && !positions.is_meta()) {
+      require_positions(config_, positions.max().item<int64_t>() + 1);
+    }
     batch_.positions = positions;
     // Padding at a row's start is a document of its own.
     if (padding) batch_.document_starts = padding->unsqueeze(1);
@@ -116,8 +119,9 @@ class ForwardPass final : public torch::CustomClassHolder {
     const Weights weights = pathway_weights(tensors);
     LayerHistory history(earlier_keys, earlier_values);
     const int64_t inherited = std::ssize(carried);
-    const at::Tensor attended = attention_->attend({layer, &weights, &history, batch_},
-                                                   ops::split_heads(projection.to(dtype_), layout, rotation_), carried);
+    ops::Heads heads = ops::split_heads(projection.to(dtype_), layout, rotation_);
+    if (const double scale = config_.query_scale(layer); scale != 1) heads.queries = heads.queries.mul(scale);
+    const at::Tensor attended = attention_->attend({layer, &weights, &history, batch_}, heads, carried);
     return {attended.flatten(2), {carried.begin() + inherited, carried.end()}, history.now[0], history.now[1]};
   }
 

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "bindings/python_values.h"
 #include "checkpoint/tensor_layout.h"
+#include "infer/data_tokenizer.h"
 #include "model/stream/pathway.h"
 #include "retrofit/retrofit.h"
 #include "run/run_folder.h"
@@ -62,7 +63,7 @@ std::tuple<std::string, TensorDict, std::string> retrofit_model(const std::strin
             "; retrofit a plain causal language model, before wrapping it or adding adapters");
   }
 
-  const Retrofit retrofit = plan_retrofit(stored, config, added_to(config.variant, Variant::parse(variant)));
+  const Retrofit retrofit = plan_retrofit(stored, config, added_to(config.variant, Variant::parse_typed(variant)));
   const StoredTensors tensors = retrofitted_tensors(stored, config, retrofit.after);
   config.variant = retrofit.after;
   TensorDict result;
@@ -73,10 +74,13 @@ std::tuple<std::string, TensorDict, std::string> retrofit_model(const std::strin
 
 std::string model_of_run(const std::string& run) { return resolve_model_folder(run).string(); }
 
+bool has_tokenizer(const std::string& model) { return has_tokenizer_files(model); }
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(depthroute, library) {
   library.def("_describe_model", describe_model);
+  library.def("_has_tokenizer", has_tokenizer);
   library.def("_model_of_run", model_of_run);
   library.def("_retrofit_model", retrofit_model);
 }

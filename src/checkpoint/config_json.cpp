@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include <array>
 #include "base/error.h"
 #include "base/format_version.h"
-#include "base/progress.h"
 #include "base/strings.h"
 #include "checkpoint/backbone_json.h"
 
@@ -60,15 +60,14 @@ void read_architecture(const JsonFields& fields, ModelConfig& config) {
   } else if (type == kDeltaAuthorsType) {
     config.backbone = Backbone::qwen3;
     config.variant = read_delta_authors_variant(fields);
+  } else if (type == "ministral") {
+    config.backbone = Backbone::mistral;
   } else {
     const std::vector<std::string> names = backbone_names();
     require(std::ranges::find(names, type) != names.end(), fields.origin(), ": model_type '", type,
-            "' is not supported (supported: ", join(names, ", "), ", ", kDeltaAuthorsType, ", ", kOwnType, ")");
+            "' is not supported (supported: ", join(names, ", "), ", ministral, ", kDeltaAuthorsType, ", ", kOwnType,
+            ")");
     config.backbone = parse_backbone(type);
-    if (fields.has("auto_map")) {
-      warn(concat(fields.origin(), ": the code that auto_map names is not run; this is read as a stock ", type,
-                  " model"));
-    }
   }
 }
 
@@ -79,6 +78,8 @@ void require_implemented(const JsonFields& fields) {
   for (const char* key : {"per_layer_config", "pruned_heads"}) {
     require(!fields.has(key) || fields.raw(key).empty(), fields.origin(), ": ", key, " is not supported");
   }
+  require(!fields.has("transformers_weights"), fields.origin(),
+          ": transformers_weights is not supported; name that file model.safetensors, and remove the key");
   require(fields.get_or("is_causal", true), fields.origin(), ": is_causal: false is not supported");
 }
 
@@ -92,12 +93,12 @@ Json architecture_to_json(const ModelConfig& config) {
           {"variant", config.variant.full_name()}};
 }
 
+}  // namespace
+
 Json eos_to_json(const std::vector<int64_t>& tokens) {
   if (tokens.empty()) return nullptr;
   return tokens.size() == 1 ? Json(tokens.front()) : Json(tokens);
 }
-
-}  // namespace
 
 std::vector<int64_t> read_eos_tokens(const JsonFields& fields) {
   const std::string_view key = "eos_token_id";
@@ -132,6 +133,23 @@ Json config_to_json(const ModelConfig& config) {
   // Written even when null: transformers' Llama would otherwise assume the ids 1 and 2.
   json["bos_token_id"] = config.bos_token ? Json(*config.bos_token) : Json();
   json["eos_token_id"] = eos_to_json(config.eos_tokens);
+  return json;
+}
+
+Json config_to_json(const ModelConfig& config, const Json& source) {
+  Json json = config_to_json(config);
+  // These say what the source was, and where it lay.
+  constexpr std::array kOutdated{"architectures", "format_version", "backbone", "variant", "auto_map", "_name_or_path"};
+  // For these, what is written above only stands in for the source's choice or default.
+  for (const char* key : {"embd_pdrop", "attn_pdrop", "resid_pdrop", "activation_function", "hidden_act"})
+    json.erase(key);
+  for (const auto& [key, value] : source.items()) {
+    const bool is_outdated = std::ranges::count(kOutdated, std::string_view(key)) > 0 || key.starts_with("attnres_");
+    if (!is_outdated && !json.contains(key)) json[key] = value;
+  }
+  // Only a stock class knows when this is not in use. The cache of any other would go by it.
+  if (!config.window && !config.variant.is_baseline() && json.contains("sliding_window"))
+    json["sliding_window"] = nullptr;
   return json;
 }
 

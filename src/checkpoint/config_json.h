@@ -14,7 +14,11 @@ namespace depthroute {
 Json config_to_json(const ModelConfig& config);
 ModelConfig config_from_json(const Json& json, const std::string& origin);
 
+// With all else that the config.json of the model's source held.
+Json config_to_json(const ModelConfig& config, const Json& source);
+
 // `eos_token_id`, which is a number, a list or absent, in config.json and in generation_config.json alike.
 std::vector<int64_t> read_eos_tokens(const JsonFields& fields);
+Json eos_to_json(const std::vector<int64_t>& tokens);
 
 }  // namespace depthroute

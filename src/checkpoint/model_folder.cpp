@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include <set>
 #include "base/error.h"
+#include "base/model_files.h"
 #include "base/progress.h"
 #include "base/strings.h"
 #include "checkpoint/layered_names.h"
@@ -16,15 +18,24 @@
 namespace depthroute {
 namespace {
 
-constexpr std::string_view kConfigFileName = "config.json";
-
 void require_model_folder(const Path& folder) {
   std::error_code ignored;
   require(std::filesystem::exists(folder, ignored), folder, ": no such model folder");
-  if (std::filesystem::exists(folder / kConfigFileName, ignored)) return;
+  require(!std::filesystem::exists(folder / kAdapterConfigFile, ignored), folder / kAdapterConfigFile,
+          ": adapters are not applied here. Merge this one first: "
+          "peft.AutoPeftModelForCausalLM.from_pretrained(FOLDER).merge_and_unload().save_pretrained(NEW_FOLDER)");
+  if (std::filesystem::exists(folder / kModelConfigFile, ignored)) return;
   refuse_pickles(folder);
   require(std::filesystem::is_directory(folder, ignored), folder, " is a file; name the model's folder instead");
-  fail(folder, " is not a model folder: it has no ", kConfigFileName);
+  fail(folder, " is not a model folder: it has no ", kModelConfigFile);
+}
+
+// With a stock model_type, only the code tells whether the model is more than that.
+void refuse_custom_code(const Json& json, const Path& path, const ModelConfig& config) {
+  if (!json.contains("auto_map") || json.at("model_type") != config.traits().name) return;
+  require(!json.at("auto_map").contains("AutoModelForCausalLM"), path,
+          ": auto_map names the model's own code, which is never run. If that computes a stock ", config.traits().name,
+          " model, remove auto_map from a copy of the folder");
 }
 
 void apply_generation_config(const Path& path, ModelConfig& config) {
@@ -54,7 +65,7 @@ void merge_tied_head(const Path& folder, StoredTensors& stored) {
   if (head.empty()) return;
   const auto [embedding, only_copy] = stored.emplace(kEmbeddingTensor, head.mapped());
   require(only_copy || are_equal_matrices(embedding->second, head.mapped()), folder, ": ", kHeadTensor,
-          " differs from the embedding, but ", kConfigFileName,
+          " differs from the embedding, but ", kModelConfigFile,
           " ties them; set tie_word_embeddings to false to use both");
 }
 
@@ -96,16 +107,41 @@ Differences compare(const ModelConfig& config, StoredTensors stored) {
                                        " instead of ", shape_in_files(spec.name, spec.shape, config)));
     }
   }
-  for (const auto& [name, tensor] : stored) found.unused.push_back(name_in_files(name, config));
+  for (const auto& [name, tensor] : stored) found.unused.push_back(name);
   return found;
+}
+
+// A tensor may be left out if another variant, or fewer layers, were asked for, or if it belongs to another head.
+void check_unused(const Path& folder, const std::vector<std::string>& unused, const ModelConfig& config) {
+  if (unused.empty()) return;
+  std::set<std::string> known;
+  ModelConfig stored = read_model_config(folder, std::nullopt);
+  for (const Variant& variant : {stored.variant, Variant()}) {
+    stored.variant = variant;
+    for (const TensorSpec& spec : tensor_table(stored)) known.insert(spec.name);
+  }
+  std::vector<std::string> names;
+  std::vector<std::string> unknown;
+  for (const std::string& name : unused) {
+    names.push_back(name_in_files(name, config));
+    const bool is_inside =
+        name.starts_with("model.") || name.starts_with("transformer.") || name.starts_with("lm_head.");
+    const bool is_cut_off = parse_integer(split_layer(name).layer) >= config.layers;
+    if (is_inside && !is_cut_off && !known.contains(name)) unknown.push_back(names.back());
+  }
+  const std::string variant = config.variant.short_name();
+  require(unknown.empty(), folder, " holds ", list_tensors(unknown), " that '", variant,
+          "' does not use, so it is another model; name its own variant with --variant, or correct its ",
+          kModelConfigFile);
+  warn(concat(folder, ": '", variant, "' does not use ", list_tensors(names)));
 }
 
 void report(const Path& folder, const Differences& found, const Variant& variant) {
   const std::string name = variant.short_name();
-  if (!found.unused.empty()) warn(concat(folder, ": '", name, "' does not use ", list_tensors(found.unused)));
+
   require(found.not_real.empty(), folder, ": quantized weights are not supported, but there are integers in ",
           list_tensors(found.not_real));
-  require(found.misshapen.empty(), folder, ": ", kConfigFileName, " gives another shape to ",
+  require(found.misshapen.empty(), folder, ": ", kModelConfigFile, " gives another shape to ",
           list_tensors(found.misshapen));
   require(found.missing.empty(), folder, " lacks ", list_tensors(found.missing), " that '", name, "' needs");
   require(found.missing_pathway.empty(), folder, " lacks ", list_tensors(found.missing_pathway), " that '", name,
@@ -116,9 +152,11 @@ void report(const Path& folder, const Differences& found, const Variant& variant
 
 ModelConfig read_model_config(const Path& folder, const std::optional<Variant>& variant) {
   require_model_folder(folder);
-  const Path path = folder / kConfigFileName;
-  ModelConfig config = config_from_json(read_json_file(path), path.string());
-  apply_generation_config(folder / "generation_config.json", config);
+  const Path path = folder / kModelConfigFile;
+  const Json json = read_json_file(path);
+  ModelConfig config = config_from_json(json, path.string());
+  refuse_custom_code(json, path, config);
+  apply_generation_config(folder / kGenerationConfigFile, config);
   if (variant) {
     config.variant = *variant;
     validate(config);
@@ -139,8 +177,10 @@ Model load_model(const Path& folder, const ModelConfig& config, const Placement&
 Model load_model(const Path& folder, const StoredTensors& stored, const ModelConfig& config,
                  const Placement& placement) {
   // Before allocating, so that a wrong config cannot ask for more memory than its files hold.
-  report(folder, compare(config, stored), config.variant);
-  if (placement.trainable) warn_of_dropout(folder / kConfigFileName);
+  const Differences differences = compare(config, stored);
+  report(folder, differences, config.variant);
+  check_unused(folder, differences.unused, config);
+  if (placement.trainable) warn_of_dropout(folder / kModelConfigFile);
 
   Model model(config, placement);
   const at::NoGradGuard no_gradients;
@@ -166,15 +206,14 @@ void save_model(const Path& folder, const Model& model, const std::optional<Toke
 }
 
 void save_model(const Path& folder, const StoredTensors& tensors, const ModelConfig& config,
-                const std::optional<Tokenizer>& tokenizer) {
+                const std::optional<Tokenizer>& tokenizer, const Companions* source) {
   write_safetensors(folder / kWeightsFileName, to_file_layout(tensors, config));
+  Json json = source != nullptr ? source->write(folder, config) : config_to_json(config);
   if (tokenizer) tokenizer->save(folder);
-
-  Json json = config_to_json(config);
   json["dtype"] = dtype_in_config(tensors.at(kEmbeddingTensor).scalar_type());
   json["torch_dtype"] = json["dtype"];
   // Last, since it is what makes the folder a model.
-  write_json_file(folder / kConfigFileName, json);
+  write_json_file(folder / kModelConfigFile, json);
 }
 
 }  // namespace depthroute

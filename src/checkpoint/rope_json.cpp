@@ -10,7 +10,7 @@ namespace depthroute {
 namespace {
 
 // In the order of RopeScaling.
-constexpr std::array<std::string_view, 4> kScalingNames = {"default", "linear", "llama3", "yarn"};
+constexpr std::array<std::string_view, 5> kScalingNames = {"default", "linear", "llama3", "yarn", "dynamic"};
 constexpr const char* kOriginalPositionsKey = "original_max_position_embeddings";
 
 std::optional<JsonFields> section(const JsonFields& config, std::string_view key) {
@@ -23,7 +23,8 @@ RopeScaling read_scaling(const JsonFields& fields) {
   for (size_t index = 0; index < kScalingNames.size(); ++index) {
     if (kScalingNames[index] == name) return static_cast<RopeScaling>(index);
   }
-  fail(fields.origin(), ": rope_type '", name, "' is not supported (supported: default, linear, llama3, yarn)");
+  fail(fields.origin(), ": rope_type '", name,
+       "' is not supported (supported: default, linear, llama3, yarn, dynamic)");
 }
 
 void require_plain_rotation(const JsonFields& fields) {
@@ -89,7 +90,7 @@ RopeConfig read_rope(const JsonFields& config, int64_t max_positions) {
   if (!fields) return rope;
 
   rope.scaling = read_scaling(*fields);
-  if (rope.scaling == RopeScaling::linear || rope.scaling == RopeScaling::llama3) {
+  if (rope.scaling != RopeScaling::none && rope.scaling != RopeScaling::yarn) {
     rope.factor = fields->get<double>("factor");
   }
   if (rope.scaling == RopeScaling::llama3 || rope.scaling == RopeScaling::yarn) {

@@ -32,8 +32,9 @@ struct Layout {
 };
 
 const Layout& layout_of(const ModelConfig& config) {
-  static const Layout llama = {
-      .prefix = "model.", .roots = {"embed_tokens.", "layers.", "norm."}, .buffers = {"rotary_emb.inv_freq"}};
+  static const Layout llama = {.prefix = "model.",
+                               .roots = {"embed_tokens.", "layers.", "norm."},
+                               .buffers = {"rotary_emb.inv_freq", "rotary_emb.cos_cached", "rotary_emb.sin_cached"}};
   static const Layout gpt2 = {
       .prefix = "transformer.",
       .roots = {"wte.", "wpe.", "h.", "ln_f."},

@@ -19,7 +19,7 @@ struct ConvertArguments {
 };
 
 void run_convert(const ConvertArguments& arguments) {
-  const Variant variant = Variant::parse(arguments.variant);
+  const Variant variant = Variant::parse_typed(arguments.variant);
   const Placement placement = arguments.runtime.apply();
   const Conversion conversion = convert_model(resolve_model_folder(arguments.model), variant, arguments.out, placement);
   if (arguments.json) notify(conversion.retrofit.consequence());

@@ -158,6 +158,14 @@ void Flags::when_given(const std::string& name, const std::function<void()>& act
   };
 }
 
+void Flags::when_typed(const std::string& name, const std::function<void()>& action) {
+  Flag& flag = find_flag(state_->flags, name);
+  flag.assign = [assign = flag.assign, action, name](const Words& words, const std::string& origin) {
+    assign(words, origin);
+    if (origin == name) action();
+  };
+}
+
 void Flags::require(const std::string& name) { find_flag(state_->flags, name).required = true; }
 
 void Flags::alternatives(const Words& one, const Words& other) {
@@ -208,7 +216,8 @@ void refuse_leftovers(const Words& leftovers, const std::vector<Flag>& flags, co
   for (const std::string& word : leftovers) {
     if (word.size() < 2 || !word.starts_with('-') || word == "--") continue;
     const std::string name = word.substr(0, word.find('='));
-    fail(command, " has no flag ", name, "; ", suggest(name, spellings(flags)));
+    fail(command, " has no flag ", name, "; ", suggest(name, spellings(flags)), " (see depthroute ", command,
+         " --help)");
   }
   for (const std::string& word : leftovers) {
     require(word == "--", "unexpected argument '", word, "'; see depthroute ", command, " --help");

@@ -34,6 +34,8 @@ class Flags {
 
   // Runs `action` after each assignment to the flag's variable.
   void when_given(const std::string& name, const std::function<void()>& action);
+  // The same, but not for a key of the TOML file.
+  void when_typed(const std::string& name, const std::function<void()>& action);
   // The flag or positional must be given, on the command line or in the TOML file.
   void require(const std::string& name);
   // Adds --config FILE: a TOML file whose keys are the flags' names, and --size to choose within it. Flags win.

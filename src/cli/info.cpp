@@ -69,7 +69,7 @@ std::string format_training_memory(const Json& description) {
 }
 
 ModelConfig chosen_config(const InfoFlags& given) {
-  const auto variant = given.variant ? std::optional(Variant::parse(*given.variant)) : std::nullopt;
+  const auto variant = given.variant ? std::optional(Variant::parse_typed(*given.variant)) : std::nullopt;
   if (given.model) return read_model_config(resolve_model_folder(*given.model, ModelFiles::config), variant);
   ModelConfig config = given.shape.apply(find_preset(*given.preset).model);
   config.variant = variant.value_or(Variant{});

@@ -2,33 +2,25 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json.h"
 #include "base/progress.h"
 #include "checkpoint/model_folder.h"
+#include "infer/data_tokenizer.h"
 #include "infer/limits.h"
 #include "run/run_folder.h"
-#include "run/work_folder.h"
 
 namespace depthroute::cli {
-namespace {
-
-int64_t usual_row_length(const Path& model, const ModelConfig& config) {
-  constexpr int64_t kLongestByDefault = 1024;
-  const std::optional<Json> run = WorkFolder::read_manifest(model, "run");
-  if (!run) return std::min(config.max_positions, kLongestByDefault);
-  return JsonFields(*run, (model / "run.json").string()).object("settings").get<int64_t>("length");
-}
-
-}  // namespace
 
 Model ModelSource::load(const Workload& workload) const {
   require_fits_in_memory({config}, placement, workload);
-  return load_model(folder, config, placement);
+  stamp.require_unchanged();
+  Model model = load_model(folder, config, placement);
+  stamp.require_unchanged();
+  return model;
 }
 
 void ModelSource::check_length(int64_t positions) const {
-  if (positions <= config.max_positions) return;
   require_positions(config, positions);
+  if (positions <= config.max_positions) return;
   warn(concat("this reads up to ", positions, " positions, and the model was made for ", config.max_positions,
               "; expect worse predictions past them"));
 }
@@ -44,9 +36,10 @@ void ModelFlags::declare(Flags& flags) {
 ModelSource ModelFlags::open() const {
   const Placement placement = runtime.apply();
   const Path folder = resolve_model_folder(model);
+  const ModelStamp stamp(folder);
   const ModelConfig config =
-      read_model_config(folder, variant ? std::optional(Variant::parse(*variant)) : std::nullopt);
-  return {folder, config, try_tokenizer(folder), placement};
+      read_model_config(folder, variant ? std::optional(Variant::parse_typed(*variant)) : std::nullopt);
+  return {folder, stamp, config, try_tokenizer(folder), placement};
 }
 
 void ChatFlags::declare(Flags& flags) {
@@ -64,22 +57,17 @@ std::unique_ptr<ChatTemplate> ChatFlags::open(const std::optional<Tokenizer>& to
 void HeldOutFlags::declare(Flags& flags) {
   flags.add("--data", data, "A folder of token files, whose held-out split is used, or one token file");
   flags.require("--data");
-  flags.add("--length", length,
-            "Tokens in a row (default: a run's training length, else the model's positions up to 1024)",
-            {1, kLongestRow});
+  flags.add("--length", length, "Tokens in a row (default: the model's positions, up to 1024)", {1, kLongestRow});
+  flags.add("--trust-tokens", trust_tokens, kTrustTokensHelp);
 }
 
 HeldOutTask HeldOutFlags::open(const ModelFlags& model) const {
+  constexpr int64_t kLongestByDefault = 1024;
   const ModelSource source = model.open();
   const EvaluationData opened = EvaluationData::open(data);
-  if (source.tokenizer && opened.tokenizer) {
-    if (const auto difference = opened.tokenizer->difference_from(*source.tokenizer)) {
-      fail(data, " was made with another tokenizer than the model's: ", *difference, "; prepare it with --tokenizer ",
-           model.model);
-    }
-  }
+  require_models_tokens(opened.tokens, opened.tokenizer, source.folder, source.tokenizer, trust_tokens);
   opened.tokens.require_below(source.config.vocab);
-  const int64_t row_length = length ? *length : usual_row_length(model.model, source.config);
+  const int64_t row_length = length.value_or(std::min(source.config.usable_positions(), kLongestByDefault));
   source.check_length(row_length);
   return {source, opened, row_length};
 }

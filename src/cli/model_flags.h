@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/files.h"
+#include "checkpoint/model_stamp.h"
 #include "cli/flags.h"
 #include "cli/runtime_flags.h"
 #include "data/dataset.h"
@@ -19,13 +20,15 @@ namespace depthroute::cli {
 // All of a stored model but its weights, so that a command can check its input before the slow part.
 struct ModelSource {
   Path folder;
+  ModelStamp stamp;
   ModelConfig config;
   std::optional<Tokenizer> tokenizer;
   Placement placement;
 
   // Refuses what cannot fit in memory.
   Model load(const Workload& workload) const;
-  // Warns if sequences of this length run past the positions that the model was made for.
+  // Fails if sequences of this length cannot be computed, and warns if they run past the positions that the model was
+  // made for.
   void check_length(int64_t positions) const;
 };
 
@@ -60,6 +63,7 @@ struct HeldOutTask {
 struct HeldOutFlags {
   std::string data;
   std::optional<int64_t> length;
+  bool trust_tokens = false;
 
   void declare(Flags& flags);
   HeldOutTask open(const ModelFlags& model) const;

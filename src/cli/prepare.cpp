@@ -4,8 +4,10 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/strings.h"
 #include "cli/commands.h"
+#include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {
@@ -16,12 +18,14 @@ struct PrepareFlags {
 };
 
 void run_prepare(const PrepareFlags& given) {
-  const Manifest manifest = prepare(given.options);
+  PrepareOptions options = given.options;
+  if (options.tokenizer) options.tokenizer = resolve_tokenizer_folder(*options.tokenizer).string();
+  const Manifest manifest = prepare(options);
   if (given.json) {
     std::cout << manifest.to_json_line() << '\n';
     return;
   }
-  std::cout << format_splits(manifest) << "Wrote " << given.options.out << ", with a vocabulary of "
+  std::cout << format_splits(manifest) << "Wrote " << printable(given.options.out) << ", with a vocabulary of "
             << format_count(manifest.vocabulary) << ".\n";
 }
 
@@ -32,7 +36,8 @@ std::function<void()> declare_prepare(Flags& flags) {
             "Text, JSON lines (both also as .gz or .zst), Parquet, folders, or OWNER/NAME[/PATH] on the Hub; - is "
             "standard input");
   flags.add("--out", options.out, "The folder to create");
-  flags.add("--tokenizer", options.tokenizer, "Use the tokenizer of this folder or Hub model instead of training one");
+  flags.add("--tokenizer", options.tokenizer,
+            "Use the tokenizer of this folder, run or Hub model instead of training one");
   flags.add("--vocab", options.vocabulary,
             concat("Size of the byte-level BPE to train (default: ", PrepareOptions::kDefaultVocabulary, ")"),
             {257, 1 << 20});

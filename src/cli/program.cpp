@@ -15,7 +15,9 @@
 #include <optional>
 #include <system_error>
 
+#include <poll.h>
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/progress.h"
 #include "base/python_script.h"
 #include "base/quiet.h"
@@ -52,12 +54,21 @@ const Command& find_command(const std::vector<Command>& commands, const std::str
     names.push_back(command.name);
   }
   if (name.starts_with('-')) fail("expected a command before '", name, "': ", join(names, ", "), "; or try --help");
-  fail("unknown command '", name, "'; ", suggest(name, names));
+  fail("unknown command '", name, "'; ", suggest(name, names), " (see depthroute --help)");
+}
+
+bool has_lost_reader(int stream) {
+  pollfd state{.fd = stream, .events = 0, .revents = 0};
+  return poll(&state, 1, 0) > 0 && (static_cast<unsigned>(state.revents) & POLLERR) != 0;
 }
 
 void dispatch(const std::vector<std::string>& words) {
   const std::vector<Command> commands = all_commands();
   const std::string first = words.empty() ? "help" : words.front();
+  // What these print is only about the files that they write, so they go on if nobody reads it.
+  const bool writes_files =
+      first == "prepare" || first == "train" || first == "compare" || first == "convert" || first == "report";
+  if (writes_files) static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   if (first == "--version") {
     std::cout << "depthroute " DEPTHROUTE_VERSION "\n";
   } else if (first != "help" && first != "--help" && first != "-h") {
@@ -68,7 +79,7 @@ void dispatch(const std::vector<std::string>& words) {
     print_overview(commands);
   }
   std::cout.flush();
-  require(std::cout && std::fflush(stdout) == 0 && std::ferror(stdout) == 0,
+  require((std::cout && std::fflush(stdout) == 0 && std::ferror(stdout) == 0) || has_lost_reader(STDOUT_FILENO),
           "cannot write to standard output; is the disk full?");
 }
 
@@ -95,11 +106,6 @@ std::string describe_error(const std::vector<std::string>& words) {
   } catch (const std::exception& error) {
     return error.what();
   }
-}
-
-std::string as_one_line(std::string message) {
-  std::ranges::replace_if(message, [](unsigned char letter) { return letter < ' '; }, ' ');
-  return std::string(trim(message));
 }
 
 // The first file that we open would take a closed stream's number, and get the progress written into it.
@@ -179,7 +185,7 @@ int run_rank(const std::vector<std::string>& words, Ranks& ranks,
     ranks.meet();
     return signal ? end_by_signal(*signal) : 0;
   } catch (const std::exception&) {
-    report(as_one_line(describe_error(words)));
+    report(std::string(trim(printable(describe_error(words)))));
     return 1;
   }
 }

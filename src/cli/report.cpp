@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "base/printable.h"
 #include "cli/commands.h"
 #include "cli/runtime_flags.h"
 
@@ -23,7 +24,8 @@ std::function<void()> declare_report(Flags& flags) {
   flags.add("--data", given->data, "The data that DIR was trained on, if it has moved; the diagnostics need it");
   given->runtime.declare(flags);
   return [given] {
-    std::cout << write_report({given->folder, given->data, given->out, given->runtime.apply()}).string() << '\n';
+    std::cout << printable(write_report({given->folder, given->data, given->out, given->runtime.apply()}).string())
+              << '\n';
   };
 }
 

@@ -53,9 +53,8 @@ Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
   // Once, so that all runs start from the same commit or checkpoint.
   if (train.from) {
     const bool needs_weights = files == ModelFiles::all;
-    shared.from =
-        (needs_weights ? resolve_starting_model(*train.from, train.out) : resolve_model_folder(*train.from, files))
-            .string();
+    shared.start = std::make_shared<const StartingPoint>(needs_weights ? resolve_starting_model(*train.from, train.out)
+                                                                       : resolve_model_folder(*train.from, files));
   }
   study.resolve = [shared, data](const Settings& settings) {
     const TrainFlags changed = with_settings(shared, settings);

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/model_flags.h"
 #include "data/corpus/row_file.h"
+#include "run/run_folder.h"
 #include "text/tokenizer.h"
 
 namespace depthroute::cli {
@@ -27,7 +28,8 @@ void print_tokens(const std::vector<Token>& tokens) { std::cout << to_json_line(
 void tokenize(const TokenizeFlags& given) {
   require(given.text.has_value() != given.input.has_value(), "give either --text or --input");
   require(given.input || !given.encoding, "--encoding applies only to --input");
-  const Tokenizer tokenizer = Tokenizer::load(local_or_downloaded(given.tokenizer, ModelFiles::tokenizer));
+  const Tokenizer tokenizer =
+      Tokenizer::load(local_or_downloaded(resolve_tokenizer_folder(given.tokenizer), ModelFiles::tokenizer));
   const auto chat = given.chat.open(tokenizer);
   if (given.text) {
     return print_tokens(chat ? chat->encode_user_message(*given.text, "--text") : tokenizer.encode(*given.text));
@@ -39,7 +41,8 @@ void tokenize(const TokenizeFlags& given) {
 
 std::function<void()> declare_tokenize(Flags& flags) {
   const auto given = std::make_shared<TokenizeFlags>();
-  flags.add("TOKENIZER", given->tokenizer, "A tokenizer.json, a model or data folder that holds one, or a Hub name");
+  flags.add("TOKENIZER", given->tokenizer,
+            "A tokenizer.json, a model, run or data folder that holds one, or a Hub name");
   flags.require("TOKENIZER");
   flags.add("--text", given->text, "The text to encode");
   flags.add("--input", given->input, "JSON lines, each with a 'text' field; - reads standard input");

@@ -1,9 +1,11 @@
 #include <iostream>
 
+#include "base/error.h"
 #include "cli/commands.h"
 #include "cli/runtime_flags.h"
 #include "cli/train_flags.h"
 #include "run/run.h"
+#include "run/work_folder.h"
 
 namespace depthroute::cli {
 namespace {
@@ -18,9 +20,19 @@ void run_train(const TrainArguments& arguments) {
   train.ranks = job().count();
   std::optional<Variant> variant;
   if (arguments.variant) variant = Variant::parse(*arguments.variant);
+  // The other ranks may not see the folder.
+  const bool is_new = job().is_first() && !train.was_begun();
+  if (variant && is_new) variant->require_options_apply();
   const Dataset data = Dataset::open(train.data);
-  const RunPlan plan = train.plan(data, variant);
+  RunPlan plan = train.plan(data, variant);
   plan.settings.rates.require_fit({plan.model});
+  for (const std::string& setting : plan.typed) {
+    if (const auto reason = is_new ? why_without_effect(setting, plan) : std::nullopt)
+      fail("--", setting, " has no effect: ", *reason);
+  }
+  // A forgotten --steps must not reopen a finished run, and more steps would take a run out of its study.
+  const bool is_in_study = WorkFolder::read_manifest(Path(train.out) / ".." / "..", "study").has_value();
+  plan.may_extend = (train.settings.given.contains("steps") || train.tokens) && !is_in_study;
   run_training(plan, data, train.out, "train", job());
   if (!job().is_first()) return;
   const RunSummary summary = summarize_run(plan, train.out);

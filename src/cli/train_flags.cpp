@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "checkpoint/model_folder.h"
 #include "cli/runtime_flags.h"
 #include "cli/setting_flags.h"
+#include "infer/data_tokenizer.h"
 #include "ops/device.h"
 #include "retrofit/retrofit.h"
 #include "run/run_folder.h"
+#include "run/work_folder.h"
 #include "train/memory.h"
 
 namespace depthroute::cli {
@@ -24,10 +25,10 @@ Preset preset_for_scratch(const TrainFlags& flags, const Dataset* dataset) {
   return preset;
 }
 
-Preset preset_for_stored(const TrainFlags& flags, const Path& folder) {
+Preset preset_for_stored(const TrainFlags& flags, const ModelConfig& model) {
   const std::optional<std::string> misplaced = flags.preset ? "--preset" : flags.shape.first_given();
   if (misplaced) fail(*misplaced, " does not go with --from, whose model has its own shape");
-  return defaults_for_stored(read_model_config(folder, std::nullopt));
+  return defaults_for_stored(model);
 }
 
 Schedule resolve_schedule(const TrainFlags& flags, const Preset& preset, int64_t tokens_per_step) {
@@ -49,7 +50,7 @@ Schedule resolve_schedule(const TrainFlags& flags, const Preset& preset, int64_t
 Preset defaults_for_stored(const ModelConfig& model) {
   Preset preset = find_preset("tiny");
   preset.model = model;
-  preset.length = std::min(preset.length, model.max_positions);
+  preset.length = std::min(preset.length, model.usable_positions());
   preset.learning_rate = kFineTuningRate;
   return preset;
 }
@@ -59,6 +60,7 @@ void SettingFlags::declare(Flags& flags, const std::function<bool(const SettingS
     if (!spec.has_flag() || !is_wanted(spec)) return;
     add_setting(flags, spec, value);
     flags.when_given(spec.flag(), [this, name = spec.name] { given.insert(name); });
+    flags.when_typed(spec.flag(), [this, name = spec.name] { typed.insert(name); });
   });
 }
 
@@ -82,6 +84,7 @@ void TrainFlags::declare(Flags& flags) {
   flags.allow_config_file();
   flags.add("--preset", preset, "The model's shape and training settings (default: tiny)");
   flags.add("--from", from, "Start from this model folder, run folder or Hub name, not from scratch");
+  flags.add("--trust-tokens", trust_tokens, kTrustTokensHelp);
   settings.declare(flags, [](const SettingSpec& spec) { return spec.name == "steps"; });
   flags.add("--tokens", tokens, "In place of --steps: as many steps as reach this many tokens", {.least = 1});
   settings.declare(flags, [](const SettingSpec& spec) { return spec.name != "steps"; });
@@ -93,6 +96,10 @@ void TrainFlags::declare(Flags& flags) {
   flags.alternatives({"--from"}, ShapeFlags::names());
 }
 
+bool TrainFlags::was_begun() const {
+  return !out.empty() && (WorkFolder::read_manifest(out, "run") || WorkFolder::read_manifest(out, "study"));
+}
+
 RunPlan TrainFlags::plan(const Dataset& dataset, const std::optional<Variant>& variant) const {
   return fit_to_data(unfitted_plan(&dataset, variant), dataset);
 }
@@ -101,11 +108,13 @@ RunPlan TrainFlags::unfitted_plan(const Dataset* dataset, const std::optional<Va
   RunPlan plan;
   plan.placement = apply_on_rank(runtime);
   plan.placement.trainable = true;
-  if (from) plan.from = resolve_starting_model(*from, out);
-  const Preset defaults = plan.from ? preset_for_stored(*this, *plan.from) : preset_for_scratch(*this, dataset);
+  if (from) plan.from = start ? start : std::make_shared<const StartingPoint>(resolve_starting_model(*from, out));
+  plan.trusts_tokens = trust_tokens || was_begun();
+  plan.typed = settings.typed;
+  const Preset defaults = plan.from ? preset_for_stored(*this, plan.from->config) : preset_for_scratch(*this, dataset);
   plan.model = defaults.model;
-  plan.from_variant = defaults.model.variant;
-  if (variant) plan.model.variant = variant_to_train(plan, added_to(plan.from_variant, *variant));
+
+  if (variant) plan.model.variant = variant_to_train(plan, added_to(defaults.model.variant, *variant));
   validate(plan.model);
 
   plan.settings = settings.resolve_step(defaults, plan.placement.device, ranks);

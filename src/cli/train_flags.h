@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include <memory>
 #include "cli/flags.h"
 #include "cli/runtime_flags.h"
 #include "cli/shape_flags.h"
@@ -19,6 +20,7 @@ namespace depthroute::cli {
 struct SettingFlags {
   TrainSettings values;
   std::set<std::string> given;  // by the settings' names
+  std::set<std::string> typed;  // those of them that are not from a file
 
   void declare(Flags& flags, const std::function<bool(const SettingSpec&)>& is_wanted);
   // The values, with the derived defaults that size a step. `ranks` share each batch.
@@ -34,6 +36,8 @@ struct TrainFlags {
   std::string out;
   std::optional<std::string> preset;
   std::optional<std::string> from;
+  std::shared_ptr<const StartingPoint> start;  // `from`, once it has been opened
+  bool trust_tokens = false;
   std::optional<int64_t> tokens;
   SettingFlags settings;
   ShapeFlags shape;
@@ -42,6 +46,9 @@ struct TrainFlags {
   int64_t ranks = 1;  // that share each batch; the launcher decides it, and no flag
 
   void declare(Flags& flags);
+  // Whether `out` holds a run or a study already. What that was begun with is not questioned again.
+  bool was_begun() const;
+
   // Without a variant, a stored model keeps its own and a preset is the baseline.
   RunPlan plan(const Dataset& dataset, const std::optional<Variant>& variant) const;
   // The same before fit_to_data. Without data, a preset keeps its vocabulary.

@@ -14,7 +14,7 @@ GenerationRules::GenerationRules(const ModelConfig& config, std::optional<Tokeni
                                  GenerationSettings given)
     : settings(std::move(given)),
       tokenizer(std::move(model_tokenizer)),
-      max_positions(config.max_positions),
+      max_positions(config.usable_positions()),
       end_tokens(config.eos_tokens) {
   check_stop_strings(settings.stop_strings);
   if (!tokenizer) {
@@ -28,9 +28,8 @@ GenerationRules::GenerationRules(const ModelConfig& config, std::optional<Tokeni
 }
 
 int64_t GenerationRules::most_tokens(int64_t prompt_length) const {
-  constexpr int64_t kDefault = 128;
   const int64_t room = max_positions - prompt_length + 1;  // the last token is never read
-  return settings.max_tokens.value_or(room > 0 ? std::min(kDefault, room) : kDefault);
+  return settings.max_tokens.value_or(room > 0 ? std::min(settings.usual_tokens, room) : settings.usual_tokens);
 }
 
 Continuation::Continuation(const GenerationRules& rules, int64_t prompt_length, int64_t number)

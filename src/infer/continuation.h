@@ -14,7 +14,7 @@
 namespace depthroute {
 
 struct GenerationSettings {
-  // By default 128, or fewer if the model's positions end sooner after the prompt.
+  // By default `usual_tokens`, or fewer if the model's positions end sooner after the prompt.
   std::optional<int64_t> max_tokens = {};
   SamplingSettings sampling = {};
   int64_t seed = 0;
@@ -23,6 +23,9 @@ struct GenerationSettings {
   int64_t batch = 8;
   // A prompt enters the cache in pieces of at most this many tokens, which bounds the memory of its activations.
   int64_t prefill_chunk = 512;
+  int64_t usual_tokens = 128;
+  // Divides the positive logits, and multiplies the negative ones, of the tokens that a row holds already.
+  double repetition_penalty = 1;
 };
 
 // The settings, with what the model and its tokenizer add to them.

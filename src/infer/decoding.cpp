@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "base/error.h"
 #include "infer/limits.h"
 
@@ -18,7 +19,8 @@ constexpr int64_t kMostReservedTokens = 4096;
 
 }  // namespace
 
-Decoding::Decoding(const Model& model, const GenerationRules& rules, std::span<const Prompt> prompts) : model_(&model) {
+Decoding::Decoding(const Model& model, const GenerationRules& rules, std::span<const Prompt> prompts)
+    : model_(&model), penalty_(static_cast<float>(rules.settings.repetition_penalty)) {
   int64_t length = 0;
   int64_t steps = 0;
   for (const Prompt& prompt : prompts) {
@@ -26,6 +28,7 @@ Decoding::Decoding(const Model& model, const GenerationRules& rules, std::span<c
     const Continuation& continuation = continuations_.emplace_back(rules, std::ssize(prompt.tokens), prompt.number);
     if (continuation.finish_reason()) continue;
     rows_.push_back({.prompt = continuations_.size() - 1, .cached = std::ssize(prompt.tokens)});
+    if (penalty_ != 1) rows_.back().seen.insert(prompt.tokens.begin(), prompt.tokens.end());
     length = std::max<int64_t>(length, std::ssize(prompt.tokens));
     steps = std::max(steps, continuation.most_tokens() - 1);
   }
@@ -76,10 +79,15 @@ void Decoding::choose_tokens(const at::Tensor& hidden) {
   // Backwards, so that the row that fills a gap has had its turn.
   for (int64_t row = std::ssize(rows_) - 1; row >= 0; --row) {
     Continuation& continuation = continuations_[rows_[row].prompt];
-    continuation.extend({logits.data_ptr<float>() + row * vocabulary, static_cast<size_t>(vocabulary)});
-    if (!continuation.finish_reason()) continue;
+    const std::span own(logits.data_ptr<float>() + row * vocabulary, static_cast<size_t>(vocabulary));
+    for (const Token token : rows_[row].seen) own[token] *= own[token] < 0 ? penalty_ : 1 / penalty_;
+    continuation.extend(own);
+    if (!continuation.finish_reason()) {
+      if (penalty_ != 1) rows_[row].seen.insert(continuation.tokens().back());
+      continue;
+    }
     cache_.remove_row(row);
-    rows_[row] = rows_.back();
+    std::swap(rows_[row], rows_.back());
     rows_.pop_back();
   }
 }

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include <set>
 #include "infer/continuation.h"
 #include "model/model.h"
 
@@ -32,7 +33,8 @@ class Decoding {
  private:
   struct LiveRow {
     size_t prompt;
-    int64_t cached;  // tokens
+    int64_t cached;             // tokens
+    std::set<Token> seen = {};  // only under a repetition penalty
   };
 
   // Gives the hidden state of each prompt's last token.
@@ -42,6 +44,7 @@ class Decoding {
   void choose_tokens(const at::Tensor& hidden);
 
   const Model* model_;
+  float penalty_;
   std::vector<Continuation> continuations_;
   std::vector<LiveRow> rows_;  // in the cache's order
   KvCache cache_{0};

@@ -62,6 +62,15 @@ std::vector<std::vector<Prompt>> plan_batches(std::span<const Row> prompts, int6
   return batches;
 }
 
+int64_t most_cached_tokens(std::span<const Row> prompts, const GenerationRules& rules) {
+  int64_t most = 0;
+  for (const std::vector<Prompt>& batch : plan_batches(prompts, rules.settings.batch)) {
+    const int64_t length = length_of(batch.front());
+    most = std::max(most, std::ssize(batch) * (length + rules.most_tokens(length) - 1));
+  }
+  return most;
+}
+
 void generate(const Model& model, const GenerationRules& rules, std::span<const Row> prompts,
               const std::function<void(const Continuation&)>& sink) {
   std::map<int64_t, Continuation> waiting;

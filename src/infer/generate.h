@@ -20,6 +20,9 @@ int64_t most_positions(std::span<const Row> prompts, const GenerationRules& rule
 // Groups prompts of like length, at most `batch` together. The batches are ordered by their earliest prompts.
 std::vector<std::vector<Prompt>> plan_batches(std::span<const Row> prompts, int64_t batch);
 
+// The most tokens that the cache of one batch may come to hold.
+int64_t most_cached_tokens(std::span<const Row> prompts, const GenerationRules& rules);
+
 // Continues the prompts in batches. `sink` gets the results in the prompts' order, each as soon as it can.
 void generate(const Model& model, const GenerationRules& rules, std::span<const Row> prompts,
               const std::function<void(const Continuation&)>& sink);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/progress.h"
 #include "infer/held_out_rows.h"
@@ -21,6 +22,7 @@ class Removal final : public Probe {
   explicit Removal(int64_t first) : first_(first) {}
 
   bool skips(int64_t sublayer) const override { return sublayer >= first_ && (sublayer - first_) % 2 == 0; }
+  bool watches_stream() const override { return false; }
 
  private:
   int64_t first_;
@@ -71,13 +73,13 @@ Json inspect_model(const Model& model, const TokenSequence& tokens, const Inspec
   const at::NoGradGuard no_gradients;
   const ModelConfig& config = model.config();
   const int64_t most_removed = settings.removal ? config.layers - 1 : 0;
-  SamplePasses passes(model, tokens, settings, 1 + (2 * most_removed));
+  SamplePasses passes(model, tokens, settings, 1 + (2 * divide_up(most_removed, settings.removal_stride)));
   Observer observer(config.layers);
   const double loss = passes.loss(observer);
   require(std::isfinite(loss), kNotFinite);
 
   Json removal = Json::array();
-  for (int64_t count = 1; count <= most_removed; ++count) {
+  for (int64_t count = 1; count <= most_removed; count += settings.removal_stride) {
     Removal attention(2 * (config.layers - count));
     Removal mlp((2 * (config.layers - count)) + 1);
     removal.push_back({{"layers", count}, {"attention", passes.loss(attention)}, {"mlp", passes.loss(mlp)}});

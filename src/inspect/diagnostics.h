@@ -11,8 +11,9 @@ namespace depthroute {
 
 struct InspectionSettings {
   int64_t length = 0;
-  int64_t max_tokens = 8192;  // in whole rows, spread evenly over the data, and at least one; 0 for all rows
-  bool removal = true;        // takes two more passes for each layer
+  int64_t max_tokens = 8192;   // in whole rows, spread evenly over the data, and at least one; 0 for all rows
+  bool removal = true;         // takes two more passes for each layer
+  int64_t removal_stride = 1;  // or for one in so many
 };
 
 inline constexpr int64_t kDiagnosticsVersion = 1;

@@ -9,7 +9,7 @@
 namespace depthroute {
 namespace {
 
-constexpr std::array<BackboneTraits, 4> kBackbones = {{
+constexpr std::array<BackboneTraits, 5> kBackbones = {{
     {.backbone = Backbone::llama, .name = "llama", .architecture = "LlamaForCausalLM"},
     {.backbone = Backbone::qwen2,
      .name = "qwen2",
@@ -33,6 +33,12 @@ constexpr std::array<BackboneTraits, 4> kBackbones = {{
      .output_bias = Bias::always,
      .mlp_bias = Bias::always,
      .damped_outputs = true},
+    {.backbone = Backbone::mistral,
+     .name = "mistral",
+     .architecture = "MistralForCausalLM",
+     .qkv_bias = Bias::never,
+     .output_bias = Bias::never,
+     .mlp_bias = Bias::never},
 }};
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 namespace depthroute {
 
-enum class Backbone : std::uint8_t { llama, qwen2, qwen3, gpt2 };
+enum class Backbone : std::uint8_t { llama, qwen2, qwen3, gpt2, mistral };
 
 enum class Bias : std::uint8_t { never, optional, always };
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <algorithm>
 #include "base/error.h"
 #include "base/strings.h"
 #include "model/tensor_table.h"
@@ -62,6 +63,14 @@ void validate_rope(const RopeConfig& rope) {
 
 }  // namespace
 
+double ModelConfig::query_scale(int64_t layer) const {
+  return (scale_by_head_width ? 1 : std::sqrt(head_width)) / static_cast<double>(scale_by_layer ? layer + 1 : 1);
+}
+
+int64_t ModelConfig::usable_positions() const {
+  return window ? std::min(max_positions, window->width) : max_positions;
+}
+
 void validate(const ModelConfig& config) {
   validate_sizes(config);
   validate_heads(config);
@@ -69,12 +78,21 @@ void validate(const ModelConfig& config) {
   require(std::isfinite(config.init_std) && config.init_std >= 0,
           "the starting weights' deviation must not be negative, but is ", config.init_std);
   validate_rope(config.rope);
+  if (config.window) require_positive("sliding_window", static_cast<double>(config.window->width));
   // Listing the tensors builds the pathways, which check their options against the depth.
   tensor_table(config);
 }
 
 void require_positions(const ModelConfig& config, int64_t positions) {
-  if (positions <= config.max_positions || !config.traits().learned_positions) return;
+  if (config.window && positions > config.window->width) {
+    fail("this needs ", format_count(positions), " positions, and rows longer than the model's sliding_window of ",
+         format_count(config.window->width), " are not supported; use fewer tokens in a row");
+  }
+  if (positions <= config.max_positions) return;
+  require(config.rope.scaling != RopeScaling::dynamic, "this needs ", format_count(positions),
+          " positions, and rope_type 'dynamic' is supported only up to the model's ",
+          format_count(config.max_positions), "; use fewer tokens in a row");
+  if (!config.traits().learned_positions) return;
   fail("this needs ", format_count(positions), " positions, but the model has learned only ",
        format_count(config.max_positions), " and cannot read past them; use fewer tokens in a row");
 }

@@ -11,7 +11,7 @@
 
 namespace depthroute {
 
-enum class RopeScaling : std::uint8_t { none, linear, llama3, yarn };
+enum class RopeScaling : std::uint8_t { none, linear, llama3, yarn, dynamic };
 
 // The fields are transformers' rope parameters.
 struct RopeConfig {
@@ -25,6 +25,12 @@ struct RopeConfig {
   double beta_slow = 1;         // yarn
   bool truncate = true;         // yarn
   double attention_factor = 1;  // yarn: multiplies the cosines and sines
+};
+
+// It hides nothing from a row that fits in it, and longer rows are refused.
+struct SlidingWindow {
+  int64_t width = 0;
+  std::vector<bool> in_layer;
 };
 
 struct ModelConfig {
@@ -43,16 +49,23 @@ struct ModelConfig {
   double eps = 1e-6;
   double init_std = 0.02;
   RopeConfig rope;
+  std::optional<SlidingWindow> window;
+  bool scale_by_head_width = true;  // GPT-2's scale_attn_weights
+  bool scale_by_layer = false;      // and scale_attn_by_inverse_layer_idx
   Variant variant;
   std::optional<int64_t> bos_token;
   std::vector<int64_t> eos_tokens;
 
   const BackboneTraits& traits() const { return traits_of(backbone); }
+  // The factor on a layer's attention scores, besides the usual one.
+  double query_scale(int64_t layer) const;
+  // The longest row that the model is made for, and that is computed here.
+  int64_t usable_positions() const;
 };
 
 // Fails on sizes that are out of range or do not fit together, and on a variant that does not fit the depth.
 void validate(const ModelConfig& config);
-// Fails if the model has a table of positions, and it is shorter. RoPE has no such end.
+// Fails past the end of a table of positions or of a sliding window, or where dynamic RoPE would set in.
 void require_positions(const ModelConfig& config, int64_t positions);
 
 }  // namespace depthroute

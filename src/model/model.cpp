@@ -48,9 +48,11 @@ struct AttentionSublayer {
   const AttentionPathway* pathway;
   AttentionSite site;
   ops::Rotation rotation;
+  double query_scale = 1;
 
   at::Tensor operator()(const SublayerInput& input, Tensors& carried) {
-    const ops::Heads heads = ops::split_heads(project(input), layer->heads, rotation);
+    ops::Heads heads = ops::split_heads(project(input), layer->heads, rotation);
+    if (query_scale != 1) heads.queries = heads.queries.mul(query_scale);
     if (site.probe != nullptr) site.probe->on_values(site.layer, heads.values);
     site.input = input.for_values.defined() ? input.for_values : input.main;
     const at::Tensor attended = pathway->attend(site, heads, carried);
@@ -128,7 +130,7 @@ at::Tensor Model::hidden(const Batch& batch, const ForwardOptions& options) cons
   require(options.cache == nullptr || !embedding.requires_grad(), "a KV cache cannot be used with gradients");
   const at::Tensor& frequencies = layers_->rope_frequencies;
   const std::unique_ptr<StreamPass> stream = stream_->begin(weights_, embedding, placement_.dtype);
-  if (options.probe != nullptr) stream->show_to(*options.probe);
+  if (options.probe != nullptr && options.probe->watches_stream()) stream->show_to(*options.probe);
   const auto rotation =
       frequencies.defined() ? rope_rotation(config_.rope, frequencies, batch.positions) : ops::Rotation{};
   const AttentionSite site = {0, &weights_, options.cache, batch, options.probe};
@@ -142,6 +144,7 @@ at::Tensor Model::hidden(const Batch& batch, const ForwardOptions& options) cons
     const Layer& layer = layers_->all[index];
     attention.layer = mlp.layer = &layer;
     attention.site.layer = index;
+    attention.query_scale = config_.query_scale(index);
     output = run(attention, 2 * index, stream->next(2 * index, output, layer.attention_norm), carried, options);
     output = run(mlp, 2 * index + 1, stream->next(2 * index + 1, output, layer.mlp_norm), nothing_carried, options);
   }

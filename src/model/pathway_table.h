@@ -36,6 +36,12 @@ struct RetrofitRule {
   bool rescales = false;                 // norms get a multiple of their old input, and undo that but for their eps
 };
 
+// An option that has an effect only under one of the conditions, each written as in "sources=blocks,read=add".
+struct OptionScope {
+  std::string option;
+  std::vector<std::string> conditions;
+};
+
 // Exactly one of the two factories is set. It fails on options that conflict or do not fit the model's depth.
 struct PathwayDefinition {
   std::string name;
@@ -44,6 +50,9 @@ struct PathwayDefinition {
   std::vector<PathwayAlias> aliases = {};
   // The first that applies counts. Without one, the pathway changes a trained model's logits.
   std::vector<RetrofitRule> retrofit = {};
+  std::vector<OptionScope> scopes = {};
+  // Where several values of an option make the same model at some depth, this gives them all one of those values.
+  void (*normalize)(Options& options, int64_t layers) = nullptr;
   std::unique_ptr<StreamPathway> (*make_stream)(const Options&, const ModelConfig&) = nullptr;
   std::unique_ptr<AttentionPathway> (*make_attention)(const Options&, const ModelConfig&) = nullptr;
 };

@@ -23,6 +23,8 @@ class Probe {
   // A skipped sublayer's output is zero. It leaves nothing for later layers either, so those must be skipped too.
   virtual bool skips(int64_t /*sublayer*/) const { return false; }
 
+  // Whether to call the next two, which for a routed model costs more than the pass itself.
+  virtual bool watches_stream() const { return true; }
   // The float32 stream after `done` sublayers, before any readout.
   virtual void on_stream(int64_t /*done*/, const at::Tensor& /*stream*/) {}
   // The readout before a sublayer, or before the final norm.

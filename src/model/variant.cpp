@@ -94,6 +94,17 @@ void add_pathway(Variant& variant, PathwayChoice choice) {
 
 }  // namespace
 
+std::optional<std::string> PathwayChoice::unmet_condition(std::string_view option) const {
+  const auto scope = std::ranges::find(definition->scopes, option, &OptionScope::option);
+  const auto holds = [this](const std::string& condition) {
+    Options wanted = options;
+    wanted.assign(condition);
+    return wanted.values() == options.values();
+  };
+  if (scope == definition->scopes.end() || std::ranges::any_of(scope->conditions, holds)) return std::nullopt;
+  return join(scope->conditions, " or ");
+}
+
 Variant Variant::parse(std::string_view text) {
   require(text.size() <= kLongestName, "a variant's name may have at most ", kLongestName, " characters");
   Variant variant;
@@ -104,6 +115,35 @@ Variant Variant::parse(std::string_view text) {
     fail("variant '", text, "': ", error.what());
   }
   return variant;
+}
+
+Variant Variant::parse_typed(std::string_view text) {
+  Variant variant = parse(text);
+  variant.require_options_apply();
+  return variant;
+}
+
+void Variant::require_options_apply() const {
+  for (const auto& choice : {stream, attention}) {
+    if (!choice) continue;
+    const Options& options = choice->options;
+    if (std::ranges::all_of(options.values(), [&](const auto& option) { return options.was_set(option.first); }))
+      continue;
+    for (const auto& [name, value] : options.values()) {
+      const std::optional<std::string> condition = choice->unmet_condition(name);
+      if (!condition || !options.was_set(name)) continue;
+      fail("variant '", short_name(), "': option '", name, "' has no effect without ", *condition, "; leave it out");
+    }
+  }
+}
+
+std::string Variant::name_at_depth(int64_t layers) const {
+  Variant variant = *this;
+  for (std::optional<PathwayChoice>* slot : {&variant.stream, &variant.attention}) {
+    std::optional<PathwayChoice>& choice = *slot;
+    if (choice && choice->definition->normalize != nullptr) choice->definition->normalize(choice->options, layers);
+  }
+  return variant.full_name();
 }
 
 std::string Variant::full_name() const { return name_with(*this, full_pathway_name); }

@@ -10,6 +10,7 @@
 #include "report/curves.h"
 #include "run/checkpoints.h"
 #include "run/metrics.h"
+#include "run/result.h"
 #include "run/work_folder.h"
 
 namespace depthroute {
@@ -85,8 +86,14 @@ Json run_content(const Path& run, const Json& manifest, RunInspector& inspector)
                 {"speed", curve_over_seeds(runs, &RunTraces::speed)}}},
               {"history", layer_history(run)},
               {"diagnostics", inspector.diagnostics_of(run, tokens)}};
-  if (const std::optional<Checkpoint> latest = latest_checkpoint(run)) {
-    row["parameters"] = count_parameters(read_model_config(latest->model_folder(), std::nullopt));
+  ModelConfig model = config_from_json(JsonFields(manifest, run.string()).raw("backbone"), run.string());
+  model.variant = Variant::parse(settings.get<std::string>("variant"));
+  validate(model);
+  row["parameters"] = count_parameters(model);
+  const std::optional<RunResult> result = RunResult::read(run);
+  if (result && result->metrics.steps >= steps) {
+    if (result->peak_memory_bytes) row["peak_memory_bytes"] = *result->peak_memory_bytes;
+  } else if (const std::optional<Checkpoint> latest = latest_checkpoint(run)) {
     row["peak_memory_bytes"] = latest->peak_memory_bytes();
   }
   return {{"kind", "run"}, {"manifest", manifest}, {"rows", Json::array({row})}};

@@ -6,6 +6,7 @@
 #include "base/progress.h"
 #include "base/strings.h"
 #include "report/content.h"
+#include "report/home_folder.h"
 #include "report/page.h"
 #include "run/work_folder.h"
 
@@ -27,9 +28,9 @@ Path write_report(const ReportRequest& request) {
 
   RunInspector inspector(request.data, request.placement);
   Json content = study ? study_content(folder, *study, inspector) : run_content(folder, *run, inspector);
-  content["title"] = std::filesystem::canonical(folder).filename().string();
+  content["title"] = Path(without_home(std::filesystem::canonical(folder).string())).filename().string();
   content["problems"] = inspector.problems();
-  write_file_atomically(out, render_page(content, chart_library));
+  write_file_atomically(out, render_page(Json::parse(without_home(to_json_line(content))), chart_library));
   return out;
 }
 

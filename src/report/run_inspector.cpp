@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/progress.h"
 #include "checkpoint/model_folder.h"
@@ -10,6 +11,7 @@
 #include "inspect/diagnostics.h"
 #include "run/checkpoints.h"
 #include "run/manifest.h"
+#include "run/result.h"
 #include "run/work_folder.h"
 
 namespace depthroute {
@@ -27,8 +29,11 @@ Json stored_diagnostics(const Path& file, int64_t step) {
 // Inspecting takes two forward passes for each layer, and a training step costs about three. So this sample costs at
 // most a sixth of the training.
 InspectionSettings affordable_inspection(const ModelConfig& config, int64_t length, int64_t trained_tokens) {
+  constexpr int64_t kFewestRemovals = 12;
   InspectionSettings settings{.length = length};
   settings.max_tokens = std::clamp<int64_t>(trained_tokens / (4 * config.layers), 1, settings.max_tokens);
+  // A sample has at least one row, so past that only fewer passes save time.
+  settings.removal_stride = std::min(divide_up(length, settings.max_tokens), divide_up(config.layers, kFewestRemovals));
   return settings;
 }
 
@@ -40,13 +45,15 @@ RunInspector::RunInspector(std::optional<Path> data, const Placement& placement)
 Json RunInspector::diagnostics_of(const Path& run, int64_t trained_tokens) {
   const std::optional<Json> manifest = WorkFolder::read_manifest(run, "run");
   const std::optional<Checkpoint> latest = latest_checkpoint(run);
-  if (!manifest || !latest) {
-    note(concat("no diagnostics for ", run, ": it holds no model"));
+  const Path file = run / "diagnostics.json";
+  const std::optional<RunResult> result = RunResult::read(run);
+  const int64_t last_step = result ? result->metrics.steps : 0;
+  Json diagnostics = stored_diagnostics(file, latest ? latest->step : last_step);
+  if (!diagnostics.is_null()) return diagnostics;
+  if (!manifest || !latest || latest->step < last_step) {
+    note(concat("no diagnostics for ", run, ": it holds no model of its last step"));
     return nullptr;
   }
-  const Path file = run / "diagnostics.json";
-  Json diagnostics = stored_diagnostics(file, latest->step);
-  if (!diagnostics.is_null()) return diagnostics;
 
   const JsonFields fields(*manifest, (run / "run.json").string());
   const std::optional<TokenSequence> tokens = find_tokens(fields);

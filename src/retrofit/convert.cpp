@@ -1,14 +1,13 @@
 #include "retrofit/convert.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <iomanip>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/strings.h"
+#include "checkpoint/model_stamp.h"
 #include "infer/limits.h"
 #include "infer/random_tokens.h"
 #include "train/memory.h"
@@ -16,34 +15,7 @@
 namespace depthroute {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int64_t kProbeTokens = 64;
-constexpr size_t kLargestCompanion = size_t{256} << 20U;
-// What stays true of the new model. Its README, code and weights in other formats do not.
-constexpr std::array kCompanions{"tokenizer*", "special_tokens_map.json", "added_tokens.json",      "vocab.json",
-                                 "merges.txt", "*chat_template*",         "generation_config.json", "LICENSE*",
-                                 "NOTICE*"};
-
-// The contents, since the Hub's cache holds links, and read-only ones.
-void copy_file_contents(const Path& file, const Path& folder) {
-  fs::create_directories(folder);
-  write_file_atomically(folder / file.filename(), read_file(file, kLargestCompanion));
-}
-
-void copy_companions(const Path& source, const Path& target) {
-  for (const Path& entry : list_folder(source)) {
-    const auto names_it = [&entry](const char* pattern) { return fnmatch(pattern, entry.filename().c_str(), 0) == 0; };
-    if (std::ranges::none_of(kCompanions, names_it)) continue;
-    if (!fs::is_directory(entry)) {
-      copy_file_contents(entry, target);
-      continue;
-    }
-    for (const Path& file : list_folder(entry)) {
-      if (fs::is_regular_file(file)) copy_file_contents(file, target / entry.filename());
-    }
-  }
-}
 
 at::Tensor probe_logits(const Model& model) {
   const int64_t length = std::min(kProbeTokens, model.config().max_positions);
@@ -65,6 +37,7 @@ StoredTensors used_tensors(const StoredTensors& stored, const ModelConfig& confi
 
 Conversion convert_model(const Path& source, const Variant& asked, const Path& out, const Placement& placement) {
   require(!out.empty(), "--out is empty; name a folder");
+  const ModelStamp stamp(source);
   const ModelConfig stored = read_model_config(source, std::nullopt);
   const Retrofit retrofit = plan_retrofit(read_stored_tensors(source, stored), stored, added_to(stored.variant, asked));
   ModelConfig before = stored;
@@ -82,8 +55,9 @@ Conversion convert_model(const Path& source, const Variant& asked, const Path& o
   const auto change = new_logits.sub(old_logits).abs().max().item<double>();
   require(std::isfinite(change), "as '", after.variant.short_name(), "' the model's output is not finite");
 
-  copy_companions(source, folder.staging());
-  save_model(folder.staging(), tensors, after, try_tokenizer(source));
+  const Companions companions(source);
+  save_model(folder.staging(), tensors, after, try_tokenizer(source), &companions);
+  stamp.require_unchanged();
   folder.commit();
   return {.folder = out,
           .retrofit = retrofit,
@@ -103,7 +77,7 @@ Json to_json(const Conversion& conversion) {
 
 std::string format_conversion(const Conversion& conversion) {
   const int64_t added = conversion.parameters - conversion.parameters_before;
-  return concat("wrote ", conversion.folder, " as '", conversion.retrofit.after.short_name(),
+  return concat("wrote ", printable(conversion.folder.string()), " as '", conversion.retrofit.after.short_name(),
                 "': ", format_count(conversion.parameters), " parameters (", format_count(std::abs(added)),
                 added < 0 ? " fewer" : " more", ")\n",    //
                 conversion.retrofit.consequence(), "\n",  //

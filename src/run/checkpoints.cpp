@@ -17,6 +17,7 @@
 #include "checkpoint/model_folder.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/safetensors_header.h"
+#include "checkpoint/weight_files.h"
 #include "run/checksums.h"
 
 namespace depthroute {
@@ -132,6 +133,11 @@ int64_t Checkpoint::peak_memory_bytes() const {
   return JsonFields(state, file.string()).get<int64_t>("peak_memory_bytes");
 }
 
+std::optional<std::string> Checkpoint::find_damage(bool needs_optimizer) const {
+  return find_changed_file(folder,
+                           [&](const Path& file) { return needs_optimizer || file != optimizer_file().filename(); });
+}
+
 Trainer Checkpoint::restore(const RunPlan& plan, Ranks& ranks) const {
   try {
     Trainer trainer = trainer_of_folder(model_folder(), plan, ranks);
@@ -162,10 +168,7 @@ std::optional<Checkpoint> latest_intact_checkpoint(const Path& run, int64_t last
   const std::vector<Checkpoint> checkpoints = list_checkpoints(run);
   std::vector<std::string> faults;
   for (const Checkpoint& checkpoint : std::views::reverse(checkpoints)) {
-    const auto matters = [&](const Path& file) {
-      return checkpoint.step < last_step || file != checkpoint.optimizer_file().filename();
-    };
-    if (const std::optional<std::string> fault = find_changed_file(checkpoint.folder, matters)) {
+    if (const std::optional<std::string> fault = checkpoint.find_damage(checkpoint.step < last_step)) {
       faults.push_back(*fault);
       continue;
     }
@@ -196,7 +199,11 @@ void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& pla
     staged = {folder.emplace(run / kCheckpoints / folder_name(step)).staging(), step};
     std::error_code error;
     if (!fs::create_directory(staged.model_folder(), error)) fail_to("create", staged.model_folder(), error);
-    save_model(staged.model_folder(), std::exchange(weights, {}), trainer.model().config(), plan.tokenizer);
+    ModelConfig config = trainer.model().config();
+    if (plan.end_token && std::ranges::count(config.eos_tokens, *plan.end_token) == 0)
+      config.eos_tokens.push_back(*plan.end_token);
+    save_model(staged.model_folder(), std::exchange(weights, {}), config, plan.tokenizer,
+               plan.from ? &plan.from->companions : nullptr);
   }
   // The others wait out a slow disk in these meetings, which have no time limit.
   ranks.meet();
@@ -210,6 +217,40 @@ void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& pla
     tidy_checkpoints(run);
   }
   ranks.meet();
+}
+
+bool holds_weights(const Path& run) {
+  return std::ranges::any_of(list_checkpoints(run), [](const Checkpoint& checkpoint) {
+    return fs::exists(checkpoint.model_folder() / kWeightsFileName);
+  });
+}
+
+CheckpointSpace checkpoint_space(const RunPlan& plan, const Path& run) {
+  const TrainSettings& settings = plan.settings;
+  const std::vector<Checkpoint> stored = list_checkpoints(run);
+  const int64_t steps = settings.schedule.steps;
+  const int64_t done = stored.empty() ? 0 : stored.back().step;
+  if (done >= steps) return {};
+  const int64_t period = settings.save_every > 0 ? settings.save_every : steps;
+  const int64_t saves = divide_up(steps, period) - (done / period);
+  const int64_t room = static_cast<int64_t>(kKept) - std::min<int64_t>(std::ssize(stored), kKept);
+  // The weights, and AdamW's two moments.
+  const double bytes = sizeof(float) * static_cast<double>(count_parameters(plan.model) +
+                                                           (2 * settings.rates.count_trainable(plan.model)));
+  return {.kept = bytes * static_cast<double>(std::min(saves, room)), .passing = saves > room ? bytes : 0};
+}
+
+void require_free_space(const CheckpointSpace& space, const Path& folder) {
+  std::error_code unknown;
+  Path existing = fs::absolute(folder, unknown);
+  while (existing.has_relative_path() && !fs::exists(existing, unknown)) existing = existing.parent_path();
+  const fs::space_info disk = fs::space(existing, unknown);
+  const double needed = space.kept + space.passing;
+  // Some network file systems report no size.
+  if (unknown || disk.capacity == 0 || needed <= static_cast<double>(disk.available)) return;
+  fail("the checkpoints of ", folder, " need ", format_bytes(static_cast<int64_t>(std::min(needed, 1e18))),
+       " more, and its disk has ", format_bytes(static_cast<int64_t>(disk.available)),
+       " free; make room, name another --out, or save only at the end with --save-every 0");
 }
 
 void tidy_checkpoints(const Path& run) {

@@ -19,6 +19,8 @@ struct Checkpoint {
   Path optimizer_file() const { return folder / "optimizer.safetensors"; }
   // The most that training has held, up to this step.
   int64_t peak_memory_bytes() const;
+  // Which file does not match its checksum, if any.
+  std::optional<std::string> find_damage(bool needs_optimizer) const;
   // Only the first rank reads the folder.
   Trainer restore(const RunPlan& plan, Ranks& ranks = Ranks::alone()) const;
 };
@@ -38,6 +40,17 @@ void set_aside_checkpoints_after(const Path& run, int64_t step);
 
 // All ranks call it, and the first writes. That one throws Diverged rather than store a number that is not finite.
 void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& plan, int64_t peak_memory_bytes);
+
+// False once the user has deleted the checkpoints, or their weights.
+bool holds_weights(const Path& run);
+
+// The bytes that the rest of a run adds to its folder: for good, and while one more checkpoint is being written.
+struct CheckpointSpace {
+  double kept = 0;
+  double passing = 0;
+};
+CheckpointSpace checkpoint_space(const RunPlan& plan, const Path& run);
+void require_free_space(const CheckpointSpace& space, const Path& folder);
 
 // Points RUN/model at the latest checkpoint, and removes all but the last two and whatever a killed run left half done.
 void tidy_checkpoints(const Path& run);

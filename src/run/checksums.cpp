@@ -15,6 +15,18 @@ namespace {
 
 constexpr std::string_view kChecksumsFile = "checksums.json";
 
+void add_checksums(const Path& root, const Path& folder, Json& sums) {
+  for (const Path& entry : list_folder(folder)) {
+    if (std::filesystem::is_directory(entry)) {
+      add_checksums(root, entry, sums);
+    } else {
+      sums[entry.lexically_relative(root).string()] = checksum_of(entry);
+    }
+  }
+}
+
+}  // namespace
+
 // Read and not mapped, so that a failing disk gives an error rather than SIGBUS.
 std::string checksum_of(const Path& file) {
   std::error_code unreadable;
@@ -27,18 +39,6 @@ std::string checksum_of(const Path& file) {
   }
   return concat(std::hex, std::setw(8), std::setfill('0'), crc);
 }
-
-void add_checksums(const Path& root, const Path& folder, Json& sums) {
-  for (const Path& entry : list_folder(folder)) {
-    if (std::filesystem::is_directory(entry)) {
-      add_checksums(root, entry, sums);
-    } else {
-      sums[entry.lexically_relative(root).string()] = checksum_of(entry);
-    }
-  }
-}
-
-}  // namespace
 
 void write_checksums(const Path& folder) {
   Json sums = Json::object();

@@ -8,6 +8,9 @@
 
 namespace depthroute {
 
+// The CRC-32, in hexadecimal.
+std::string checksum_of(const Path& file);
+
 // Lists the CRC-32 of every file under `folder` in its checksums.json.
 void write_checksums(const Path& folder);
 

@@ -4,8 +4,8 @@
 #include <iomanip>
 #include <map>
 
+#include <torch/headeronly/version.h>
 #include "base/error.h"
-#include "base/random.h"
 #include "base/strings.h"
 #include "checkpoint/config_json.h"
 #include "ops/runtime.h"
@@ -14,25 +14,6 @@ namespace depthroute {
 namespace {
 
 std::string hexadecimal(uint64_t value) { return concat(std::hex, std::setw(16), std::setfill('0'), value); }
-
-// Samples spread over each file of weights: quick on any size, and training changes nearly every byte.
-uint64_t fingerprint_weights(const Path& folder) {
-  constexpr size_t kSamples = 1024;
-  constexpr size_t kSampleBytes = 1024;
-  uint64_t sum = 0;
-  for (const Path& entry : list_folder(folder)) {
-    if (entry.extension() != ".safetensors") continue;
-    const MappedFile file(entry);
-    const std::string_view bytes = file.bytes();
-    const size_t stride = std::max(kSampleBytes, bytes.size() / kSamples);
-    uint64_t hash = bytes.size();
-    for (size_t start = 0; start < bytes.size(); start += stride) {
-      hash = hash_bytes(bytes.substr(start, kSampleBytes), hash);
-    }
-    sum += hash;
-  }
-  return sum;
-}
 
 Json describe_tokens(const TokenSequence& tokens) {
   return {
@@ -132,10 +113,8 @@ Json describe_run(const RunPlan& plan, const Dataset& data) {
   description["backbone"] = config_to_json(backbone);
   description["data"]["train"] = describe_tokens(data.train);
   if (data.held_out) description["data"]["held_out"] = describe_tokens(*data.held_out);
-  if (plan.from) {
-    description["from"] = {{"path", plan.from->string()},
-                           {"fingerprint", hexadecimal(fingerprint_weights(*plan.from))}};
-  }
+  if (plan.from) description["from"] = plan.from->describe();
+  description["runtime"]["versions"] = {{"depthroute", DEPTHROUTE_VERSION}, {"torch", TORCH_VERSION}};
   return description;
 }
 
@@ -143,7 +122,8 @@ bool describes_tokens(const JsonFields& entry, const TokenSequence& tokens) {
   return entry.get<std::string>("fingerprint") == hexadecimal(tokens.fingerprint());
 }
 
-void require_same_work(const Json& stored, const Json& wanted, const Path& folder) {
+void require_same_work(const Json& stored, Json wanted, const Path& folder) {
+  if (wanted.contains("from") && !stored.contains(Json::json_pointer("/from/crc32"))) wanted["from"].erase("crc32");
   const std::string origin = concat("the manifest of ", folder);
   const std::string differences =
       list_differences(brought_up_to_date(stored, origin), brought_up_to_date(wanted, origin), " was ", ", now ");
@@ -188,6 +168,17 @@ std::string runtime_changes(const Json& stored, const Json& wanted) {
     changes.push_back(concat(spec.has_flag() ? spec.flag() : spec.label, " was ", before, ", now ", now));
   }
   return join(changes, "; ");
+}
+
+void keep_earlier_versions(const Json& stored, Json& description) {
+  const auto runtime_value = [&stored](const char* name) {
+    return value_in(stored, {.name = name, .on_resume = OnResume::free});
+  };
+  Json earlier = runtime_value("earlier-versions");
+  if (!earlier.is_array()) earlier = Json::array();
+  const Json last = runtime_value("versions");
+  if (last != description["runtime"]["versions"]) earlier.push_back(last.is_null() ? Json("not recorded") : last);
+  if (!earlier.empty()) description["runtime"]["earlier_versions"] = earlier;
 }
 
 void mark_runtime_mixed(Json& description) { description["runtime"]["mixed"] = true; }

@@ -23,7 +23,7 @@ bool describes_tokens(const JsonFields& entry, const TokenSequence& tokens);
 
 // Fails, listing the differences, unless two descriptions agree in all that changes the result by more than rounding.
 // They are compared by meaning: what a stored one lacks is read as the behaviour from before it was added.
-void require_same_work(const Json& stored, const Json& wanted, const Path& folder);
+void require_same_work(const Json& stored, Json wanted, const Path& folder);
 // The same, but the settings that may grow may have grown.
 void require_same_or_longer_run(Json stored, const Json& wanted, const Path& folder);
 
@@ -34,6 +34,8 @@ void require_ranks_agree(const std::vector<Json>& descriptions, Ranks& ranks);
 // The settings that change speed and memory, such as "--threads was 1, now 2". Empty if two descriptions agree in them.
 std::string runtime_changes(const Json& stored, const Json& wanted);
 
+// Records the releases of depthroute and torch that trained the steps so far, if they are not the present ones.
+void keep_earlier_versions(const Json& stored, Json& description);
 // Records that a run's steps were timed under more than one runtime.
 void mark_runtime_mixed(Json& description);
 // Equal for runs whose speed and memory compare. Nothing for a run that is marked as mixed.

@@ -14,16 +14,6 @@
 namespace depthroute {
 namespace {
 
-Validation read_validation(const JsonFields& row, double seconds) {
-  Validation validation{.step = row.get<int64_t>("step"), .seconds = seconds, .loss = row.get<double>("held_out_loss")};
-  if (!row.has("domain_losses")) return validation;
-  const JsonFields domains = row.object("domain_losses");
-  for (const auto& domain : row.raw("domain_losses").items()) {
-    validation.domain_losses.emplace_back(domain.key(), domains.get<double>(domain.key()));
-  }
-  return validation;
-}
-
 // Gives the number of kept rows that are training steps.
 int64_t keep_rows(const Path& file, int64_t steps) {
   remove_unfinished_writes(file);
@@ -143,24 +133,33 @@ void for_each_whole_row(const Path& file, const std::function<void(const Json&, 
   if (!lines.eof()) fail_to("read", file);
 }
 
+Validation Validation::read(const JsonFields& row, double seconds) {
+  Validation validation{.step = row.get<int64_t>("step"), .seconds = seconds, .loss = row.get<double>("held_out_loss")};
+  if (!row.has("domain_losses")) return validation;
+  const JsonFields domains = row.object("domain_losses");
+  for (const auto& domain : row.raw("domain_losses").items()) {
+    validation.domain_losses.emplace_back(domain.key(), domains.get<double>(domain.key()));
+  }
+  return validation;
+}
+
 MetricsSummary summarize_metrics(const Path& file, int64_t steps) {
   MetricsSummary summary;
   std::vector<double> speeds;
-  int64_t reached = 0;
+
   for_each_whole_row(file, [&](const Json&, const JsonFields& row) {
     const auto step = row.get<int64_t>("step");
     if (step > steps) return;
     if (row.has("loss")) {
-      reached = step;
+      summary.steps = step;
       summary.loss = row.get<double>("loss");
       summary.seconds += row.get<double>("seconds");
       speeds.push_back(row.get<double>("tokens_per_second"));
     } else if (row.has("held_out_loss")) {
-      const Validation& validation = summary.validations.emplace_back(read_validation(row, summary.seconds));
+      const Validation& validation = summary.validations.emplace_back(Validation::read(row, summary.seconds));
       if (validation.step == steps) summary.held_out_loss = validation.loss;
     }
   });
-  require(reached == steps, file, " ends at step ", reached, ", before the checkpoint of step ", steps);
   require(!speeds.empty(), file, " holds no step");
   summary.tokens_per_second = median(std::move(speeds));
   return summary;

@@ -50,9 +50,13 @@ struct Validation {
   double seconds = 0;  // in the steps so far
   double loss = 0;
   std::vector<std::pair<std::string, double>> domain_losses = {};
+
+  // From a row of metrics.jsonl.
+  static Validation read(const JsonFields& row, double seconds);
 };
 
 struct MetricsSummary {
+  int64_t steps = 0;                    // the last that has a row
   double loss = 0;                      // of the last step
   std::optional<double> held_out_loss;  // after the last step
   double tokens_per_second = 0;         // of the median step
@@ -60,7 +64,7 @@ struct MetricsSummary {
   std::vector<Validation> validations;
 };
 
-// Fails unless the file reaches step `steps`.
+// Of the rows up to step `steps`. Fails if there is none.
 MetricsSummary summarize_metrics(const Path& file, int64_t steps);
 
 }  // namespace depthroute

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include <functional>
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/strings.h"
 #include "checkpoint/mapped_tensor.h"
 #include "checkpoint/model_folder.h"
+#include "infer/data_tokenizer.h"
 #include "retrofit/retrofit.h"
 #include "train/memory.h"
 
@@ -15,18 +17,15 @@ namespace depthroute {
 namespace {
 
 std::optional<Tokenizer> choose_tokenizer(const RunPlan& plan, const Dataset& data) {
-  std::optional<Tokenizer> own = plan.from ? try_tokenizer(*plan.from) : std::nullopt;
-  if (!data.tokenizer) return own;
-  if (plan.from && own) {
-    if (const auto difference = data.tokenizer->difference_from(*own)) {
-      fail(data.train.name(), " was made with another tokenizer than that of ", *plan.from, ": ", *difference,
-           "; prepare the text again with --tokenizer ", *plan.from);
-    }
-    return own;
+  if (plan.from) {
+    const StartingPoint& from = *plan.from;
+    require_models_tokens(data.train, data.tokenizer, from.folder, from.tokenizer, plan.trusts_tokens);
+    if (has_tokenizer_files(from.folder)) return from.tokenizer;
   }
+  if (!data.tokenizer) return std::nullopt;
   require(data.tokenizer->size() <= plan.model.vocab, "the tokenizer of ", data.train.name(), " has ",
-          format_count(data.tokenizer->size()), " tokens, but ", plan.from.value_or("--vocab"), " has room for ",
-          format_count(plan.model.vocab));
+          format_count(data.tokenizer->size()), " tokens, but ", plan.from ? plan.from->folder : "--vocab",
+          " has room for ", format_count(plan.model.vocab));
   return data.tokenizer;
 }
 
@@ -52,7 +51,8 @@ void warn_of_surprises(const RunPlan& plan, const Dataset& data) {
                 " steps, so the learning rate never reaches its peak"));
   }
   if (plan.from && settings.length > plan.model.max_positions) {
-    warn(concat("--length ", settings.length, " exceeds the ", plan.model.max_positions, " positions of ", *plan.from));
+    warn(concat("--length ", settings.length, " exceeds the ", plan.model.max_positions, " positions of ",
+                plan.from->folder));
   }
   if (settings.eval_every > 0 && !data.held_out) {
     warn(concat(data.train.name(), " has no held-out split, so there will be no validation"));
@@ -61,13 +61,14 @@ void warn_of_surprises(const RunPlan& plan, const Dataset& data) {
 
 ModelConfig stored_config(const RunPlan& plan) {
   ModelConfig config = plan.model;
-  config.variant = plan.from_variant;
+  config.variant = plan.from->config.variant;
   return config;
 }
 
 StoredTensors starting_tensors(const RunPlan& plan) {
   const ModelConfig stored = stored_config(plan);
-  return retrofitted_tensors(read_stored_tensors(plan.from.value(), stored), stored, plan.model.variant);
+  plan.from->stamp.require_unchanged();
+  return retrofitted_tensors(read_stored_tensors(plan.from->folder, stored), stored, plan.model.variant);
 }
 
 Trainer load_trainer(const Path& folder, const StoredTensors& tensors, const RunPlan& plan, Ranks& ranks) {
@@ -79,6 +80,27 @@ Trainer load_trainer(const Path& folder, const StoredTensors& tensors, const Run
 }
 
 }  // namespace
+
+std::optional<std::string> why_without_effect(const std::string& setting, const RunPlan& plan) {
+  const TensorRates& rates = plan.settings.rates;
+  const auto trains_any = [&](const auto& is_meant) {
+    return std::ranges::any_of(tensor_table(plan.model),
+                               [&](const TensorSpec& spec) { return is_meant(spec) && !rates.is_frozen(spec); });
+  };
+  const auto in_pathway = [](const TensorSpec& spec) { return spec.role == TensorRole::pathway; };
+  if (setting == "final-lr-ratio" && plan.settings.schedule.decay == Decay::constant) return "the schedule is constant";
+  if (setting == "pathway-lr" && !trains_any(in_pathway)) return "the variant adds no tensors that train";
+  if (setting == "lr" && rates.pathway_peak && !trains_any(std::not_fn(in_pathway))) {
+    return "the backbone is frozen, and --pathway-lr is the rate of all else";
+  }
+  if (setting != "lr-scale") return std::nullopt;
+  for (const RateScale& scale : rates.scales) {
+    if (!trains_any([&scale](const TensorSpec& spec) { return scale.pattern.matches(spec); })) {
+      return concat("no tensor that trains matches '", scale.pattern.text(), "'");
+    }
+  }
+  return std::nullopt;
+}
 
 RunPlan fit_to_length(RunPlan plan) {
   if (plan.from) require_positions(plan.model, plan.settings.length);
@@ -96,6 +118,7 @@ RunPlan fit_to_data(RunPlan plan, const Dataset& data) {
   if (!data.held_out) plan.settings.eval_every = 0;
   const std::optional<Token> end_of_text = plan.tokenizer ? plan.tokenizer->end_of_text() : std::nullopt;
   if (end_of_text && plan.model.eos_tokens.empty()) plan.model.eos_tokens = {*end_of_text};
+  plan.end_token = data.tokenizer && data.tokenizer->end_of_text() ? data.tokenizer->end_of_text() : end_of_text;
   return fit_to_length(std::move(plan));
 }
 
@@ -107,15 +130,20 @@ void require_trainable(const RunPlan& plan, int64_t processes) {
 Variant variant_to_train(const RunPlan& plan, const Variant& asked) {
   if (!plan.from) return asked;
   const ModelConfig stored = stored_config(plan);
-  const Retrofit retrofit = plan_retrofit(read_stored_tensors(*plan.from, stored), stored, asked);
+  const Retrofit retrofit = plan_retrofit(read_stored_tensors(plan.from->folder, stored), stored, asked);
   if (retrofit.is_needed()) {
-    notify(concat("starting from ", *plan.from, " as '", retrofit.after.short_name(), "'; ", retrofit.consequence()));
+    notify(concat("starting from ", plan.from->folder, " as '", retrofit.after.short_name(), "'; ",
+                  retrofit.consequence()));
   }
   return retrofit.after;
 }
 
 Model starting_model(const RunPlan& plan) {
-  if (plan.from) return load_model(*plan.from, starting_tensors(plan), plan.model, plan.placement);
+  if (plan.from) {
+    Model model = load_model(plan.from->folder, starting_tensors(plan), plan.model, plan.placement);
+    plan.from->stamp.require_unchanged();
+    return model;
+  }
   Model model(plan.model, plan.placement);
   model.initialize(static_cast<uint64_t>(plan.settings.seed));
   return model;
@@ -123,8 +151,9 @@ Model starting_model(const RunPlan& plan) {
 
 Trainer starting_trainer(const RunPlan& plan, Ranks& ranks) {
   if (ranks.count() == 1) return {starting_model(plan), plan.settings};
-  if (plan.from)
-    return load_trainer(*plan.from, ranks.is_first() ? starting_tensors(plan) : StoredTensors(), plan, ranks);
+  if (plan.from) {
+    return load_trainer(plan.from->folder, ranks.is_first() ? starting_tensors(plan) : StoredTensors(), plan, ranks);
+  }
   return {plan.model, plan.placement, plan.settings, ranks, [&plan](const Parameter& target) {
             initialize(target, static_cast<uint64_t>(plan.settings.seed), plan.model.init_std);
           }};

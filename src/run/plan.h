@@ -2,9 +2,13 @@
 
 #include <optional>
 
+#include <memory>
+#include <set>
+#include <string>
 #include "base/files.h"
 #include "data/dataset.h"
 #include "model/model.h"
+#include "run/starting_point.h"
 #include "text/tokenizer.h"
 #include "train/settings.h"
 #include "train/trainer.h"
@@ -16,15 +20,26 @@ struct RunPlan {
   ModelConfig model;
   Placement placement;
   TrainSettings settings;
-  // The model folder to start from. Without one, the weights are drawn from the seed.
-  std::optional<Path> from;
-  // The variant that its config names.
-  Variant from_variant;
+  // Without one, the weights are drawn from the seed.
+  std::shared_ptr<const StartingPoint> from;
+  // Whether data that cannot be checked against the tokenizer of `from` is taken.
+  bool trusts_tokens = false;
   // Saved with the model.
   std::optional<Tokenizer> tokenizer;
+  // The token after each document, at which the saved model stops too.
+  std::optional<Token> end_token;
   // A warm-up that followed from the number of steps stays as it was when the run is extended.
   bool warmup_is_default = false;
+  // Whether a stored run with fewer steps goes on to these.
+  bool may_extend = true;
+  // Whether a finished run is left as it is, whatever has become of its checkpoints.
+  bool needs_only_result = false;
+  // The settings that stood on the command line, and not in a file.
+  std::set<std::string> typed;
 };
+
+// Why the setting of this name changes nothing in the run, if that is so.
+std::optional<std::string> why_without_effect(const std::string& setting, const RunPlan& plan);
 
 // Gives the plan its context length. Fails if a stored model has too few positions for the rows.
 RunPlan fit_to_length(RunPlan plan);

@@ -5,12 +5,15 @@
 #include <iomanip>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/progress.h"
 #include "base/strings.h"
+#include "checkpoint/model_folder.h"
 #include "distributed/process_group.h"
 #include "ops/device.h"
 #include "run/checkpoints.h"
 #include "run/manifest.h"
+#include "run/result.h"
 #include "run/training_loop.h"
 #include "run/work_folder.h"
 
@@ -19,11 +22,11 @@ namespace {
 
 // A run that goes on training prunes the checkpoint that this one started from, and this one's own has replaced it.
 bool has_outlived_its_start(const JsonFields& stored, const RunPlan& plan, const Path& folder) {
-  if (!plan.from || !stored.has("from") || !latest_checkpoint(folder)) return false;
+  if (!plan.from || !stored.has("from") || (!latest_checkpoint(folder) && !RunResult::read(folder))) return false;
   const Path start = stored.object("from").get<std::string>("path");
   std::error_code absent;
   return !std::filesystem::exists(start, absent) && run_of_model(start) &&
-         run_of_model(start) == run_of_model(*plan.from);
+         run_of_model(start) == run_of_model(plan.from->folder);
 }
 
 // Fails unless the plan is the stored run, or that run with more steps. Gives what run.json is to hold.
@@ -33,14 +36,50 @@ Json continue_stored_run(RunPlan& plan, const Dataset& data, const Json& stored,
   if (plan.warmup_is_default) plan.settings.schedule.warmup = settings.get<int64_t>("warmup");
   Json description = describe_run(plan, data);
   if (has_outlived_its_start(fields, plan, folder)) description["from"] = stored.at("from");
-  require_same_or_longer_run(stored, description, folder);
+  if (plan.may_extend) {
+    require_same_or_longer_run(stored, description, folder);
+  } else {
+    require_same_work(stored, description, folder);
+  }
   return description;
+}
+
+// Whether the run once got to its last step. Those of release 0.1.0, which name no versions, show that only in their
+// logs.
+bool was_finished(const Json& stored, int64_t steps, const Path& folder) {
+  if (const std::optional<RunResult> result = RunResult::read(folder)) return result->metrics.steps == steps;
+  if (stored.contains(Json::json_pointer("/runtime/versions")) || holds_weights(folder)) return false;
+  bool has_last_step = false;
+  for_each_whole_row(folder / kMetricsFile, [&](const Json& /*row*/, const JsonFields& fields) {
+    has_last_step = has_last_step || fields.get<int64_t>("step") == steps;
+  });
+  return has_last_step && std::filesystem::is_symlink(folder / "model");
+}
+
+// If the log has lost the last validation, the `last` checkpoint is validated again.
+void record_result(const RunPlan& plan, const Dataset& data, const Path& folder,
+                   const std::optional<Checkpoint>& last) {
+  const TrainSettings& settings = plan.settings;
+  RunResult result{summarize_metrics(folder / kMetricsFile, settings.schedule.steps), std::nullopt};
+  MetricsSummary& metrics = result.metrics;
+  metrics.steps = settings.schedule.steps;
+  if (last) result.peak_memory_bytes = last->peak_memory_bytes();
+  if (last && !metrics.held_out_loss && settings.eval_every > 0 && data.held_out) {
+    const Evaluation evaluation = evaluate(load_model(last->model_folder(), plan.model, plan.placement), *data.held_out,
+                                           {.length = settings.length, .max_tokens = settings.eval_tokens});
+    Validation& validation =
+        metrics.validations.emplace_back(Validation{metrics.steps, metrics.seconds, evaluation.loss});
+    for (const DomainLoss& domain : evaluation.domains) validation.domain_losses.emplace_back(domain.name, domain.loss);
+  }
+  result.write(folder);
 }
 
 // Users delete checkpoints, or parts of them, to save space.
 void check_for_deletions(const Path& folder, int64_t stored_steps, int64_t steps) {
   const std::optional<Checkpoint> latest = latest_checkpoint(folder);
   if (!latest && std::filesystem::is_symlink(folder / "model")) {
+    require(!RunResult::read(folder), folder,
+            " was being extended, and has lost its checkpoints; restore them, or name a new folder");
     warn(concat(folder, " has lost its checkpoints, so it trains from the start"));
   }
   if (latest && latest->step == stored_steps && steps > stored_steps) {
@@ -72,6 +111,7 @@ void note_runtime_change(const Json& stored, Json& description, const Path& fold
 struct ResumePoint {
   std::optional<Checkpoint> latest;
   Json description;
+  bool is_finished = false;
 };
 
 ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, const WorkFolder& work, const Path& folder) {
@@ -81,6 +121,20 @@ ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, const WorkFold
   const auto stored_steps =
       JsonFields(*stored, (folder / "run.json").string()).object("settings").get<int64_t>("steps");
   const Schedule& schedule = plan.settings.schedule;
+  if (const std::optional<int64_t> step = read_divergence(folder)) {
+    fail(folder, " diverged at step ", *step, ", and would again; try a lower --lr and a new --out");
+  }
+  const auto finished = [&](const std::optional<Checkpoint>& last) {
+    const std::optional<RunResult> result = RunResult::read(folder);
+    if (!result || result->metrics.steps != schedule.steps) record_result(plan, data, folder, last);
+    notify(concat(folder, " is already finished, at step ", schedule.steps));
+    return ResumePoint{last, description, /*is_finished=*/true};
+  };
+  if (was_finished(*stored, stored_steps, folder) && (plan.needs_only_result || !holds_weights(folder))) {
+    require(schedule.steps == stored_steps, folder, " finished at step ", stored_steps,
+            " and has lost its checkpoints, so it cannot go on; name a new folder");
+    return finished(std::nullopt);
+  }
   check_for_deletions(folder, stored_steps, schedule.steps);
   ResumePoint resume = {latest_intact_checkpoint(folder, schedule.steps), description};
   const int64_t steps_done = resume.latest ? resume.latest->step : 0;
@@ -88,12 +142,10 @@ ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, const WorkFold
   tidy_checkpoints(folder);
   if (schedule.steps > stored_steps) note_extension(schedule, stored_steps, steps_done, folder);
   if (!resume.latest) return resume;
-  if (steps_done >= schedule.steps) {
-    notify(concat(folder, " is already finished, at step ", resume.latest->step));
-  } else {
-    notify(concat("resuming ", folder, " after step ", resume.latest->step));
-    note_runtime_change(*stored, resume.description, folder);
-  }
+  if (steps_done >= schedule.steps) return finished(resume.latest);
+  notify(concat("resuming ", folder, " after step ", resume.latest->step));
+  note_runtime_change(*stored, resume.description, folder);
+  keep_earlier_versions(*stored, resume.description);
   return resume;
 }
 
@@ -109,9 +161,11 @@ void run_training(RunPlan plan, const Dataset& data, const Path& folder, const s
   std::optional<WorkFolder> work;
   const ResumePoint resume =
       ranks.is_first() ? find_resume_point(plan, data, work.emplace(folder, "run"), folder) : ResumePoint();
+  if (work && !resume.is_finished) require_free_space(checkpoint_space(plan, folder), folder);
   const Checkpoint latest = resume.latest.value_or(Checkpoint());
   Schedule& schedule = plan.settings.schedule;
-  const Json start = ranks.share({{"step", latest.step}, {"warmup", schedule.warmup}});
+  const Json start =
+      ranks.share({{"step", resume.is_finished ? schedule.steps : latest.step}, {"warmup", schedule.warmup}});
   const auto steps_done = start.at("step").get<int64_t>();
   schedule.warmup = start.at("warmup").get<int64_t>();
   if (steps_done >= schedule.steps) return;
@@ -122,19 +176,20 @@ void run_training(RunPlan plan, const Dataset& data, const Path& folder, const s
       steps_done > 0 ? Checkpoint{latest.folder, steps_done}.restore(plan, ranks) : starting_trainer(plan, ranks);
   if (work) work->write_manifest(resume.description);
   TrainingLoop(plan, data, folder, trainer, resume.latest ? latest.peak_memory_bytes() : 0).run(label, signal);
+  if (work) record_result(plan, data, folder, latest_checkpoint(folder));
 }
 
 RunSummary summarize_run(const RunPlan& plan, const Path& folder) {
   const std::optional<Json> description = WorkFolder::read_manifest(folder, "run");
-  const std::optional<Checkpoint> last = latest_checkpoint(folder);
-  if (!description || !last) fail(folder, " has lost its ", description ? "checkpoints" : "run.json");
+  const std::optional<RunResult> result = RunResult::read(folder);
+  if (!description || !result) fail(folder, " has lost its ", description ? "result.json" : "run.json");
   return {.folder = folder,
-          .steps = last->step,
-          .tokens = last->step * plan.settings.tokens_per_step(),
+          .steps = result->metrics.steps,
+          .tokens = plan.settings.schedule.steps * plan.settings.tokens_per_step(),
           .parameters = count_parameters(plan.model),
           .trainable_parameters = plan.settings.rates.count_trainable(plan.model),
-          .peak_memory_bytes = last->peak_memory_bytes(),
-          .metrics = summarize_metrics(folder / kMetricsFile, last->step),
+          .peak_memory_bytes = result->peak_memory_bytes,
+          .metrics = result->metrics,
           .runtime = runtime_signature(*description)};
 }
 
@@ -149,7 +204,7 @@ Json to_json(const RunSummary& summary) {
           {"held_out_loss", metrics.held_out_loss ? Json(*metrics.held_out_loss) : Json()},
           {"tokens_per_second", metrics.tokens_per_second},
           {"seconds", metrics.seconds},
-          {"peak_memory_bytes", summary.peak_memory_bytes}};
+          {"peak_memory_bytes", summary.peak_memory_bytes ? Json(*summary.peak_memory_bytes) : Json()}};
 }
 
 std::string format_summary(const RunSummary& summary) {
@@ -160,9 +215,10 @@ std::string format_summary(const RunSummary& summary) {
                 format_count(summary.steps), " steps) in ", format_duration(metrics.seconds), "\n",  //
                 "loss ", format_fixed(metrics.loss, 4),
                 metrics.held_out_loss ? ", held-out loss " + format_fixed(*metrics.held_out_loss, 4) : "", ", ",
-                format_count(std::llround(metrics.tokens_per_second)), " tokens/s, peak memory ",
-                format_bytes(summary.peak_memory_bytes), "\n",  //
-                "model: ", summary.folder / "model", "\n");
+                format_count(std::llround(metrics.tokens_per_second)), " tokens/s",
+                summary.peak_memory_bytes ? ", peak memory " + format_bytes(*summary.peak_memory_bytes) : "", "\n",  //
+                "model: ", holds_weights(summary.folder) ? printable((summary.folder / "model").string()) : "deleted",
+                "\n");
 }
 
 }  // namespace depthroute

@@ -21,7 +21,7 @@ struct RunSummary {
   int64_t tokens = 0;
   int64_t parameters = 0;
   int64_t trainable_parameters = 0;
-  int64_t peak_memory_bytes = 0;
+  std::optional<int64_t> peak_memory_bytes;
   MetricsSummary metrics;
   std::optional<std::string> runtime;  // its runtime_signature
 };

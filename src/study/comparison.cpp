@@ -9,6 +9,7 @@
 #include "infer/footprint.h"
 #include "run/checkpoints.h"
 #include "run/manifest.h"
+#include "run/result.h"
 #include "run/run.h"
 #include "study/results.h"
 #include "study/results_csv.h"
@@ -17,9 +18,6 @@
 
 namespace depthroute {
 namespace {
-
-// The same seed would diverge again, so the study remembers it.
-constexpr std::string_view kDivergedFile = "diverged.json";
 
 struct PlannedRun {
   const PlannedPoint* point;
@@ -53,6 +51,18 @@ std::vector<Json> describe_rows(const Study& study, const std::vector<PlannedPoi
   return descriptions;
 }
 
+void require_room(const std::vector<PlannedRun>& runs, const Path& study) {
+  CheckpointSpace all;
+  for (const PlannedRun& run : runs) {
+    const RunPlan& plan = run.row->plan;
+    const Path folder = study / run.folder();
+    if (steps_behind(folder, plan.settings.schedule.steps) == plan.settings.schedule.steps) continue;
+    const CheckpointSpace own = checkpoint_space(plan, folder);
+    all = {.kept = all.kept + own.kept, .passing = std::max(all.passing, own.passing)};
+  }
+  require_free_space(all, study);
+}
+
 void train_all(const std::vector<PlannedRun>& runs, const Dataset& data, const Path& study, Ranks& ranks) {
   share_runs(std::ssize(runs), study, ranks, [&](int64_t index, Ranks& alone, const std::function<int()>& signal) {
     const PlannedRun& run = runs[index];
@@ -61,12 +71,12 @@ void train_all(const std::vector<PlannedRun>& runs, const Dataset& data, const P
     notify(concat(label, ": ", run.row->name, settings.empty() ? "" : " at ", format_settings(settings), ", seed ",
                   run.seed));
     const Path folder = study / run.folder();
-    if (std::filesystem::exists(folder / kDivergedFile)) return;
+    if (read_divergence(folder)) return;
     try {
       run_training(run.row->plan_of(run.seed), data, folder, label, alone, signal);
     } catch (const Diverged& diverged) {
       warn(diverged.what());
-      write_json_file(folder / kDivergedFile, {{"step", diverged.step()}});
+      write_divergence(folder, diverged.step());
     }
   });
 }
@@ -74,10 +84,8 @@ void train_all(const std::vector<PlannedRun>& runs, const Dataset& data, const P
 SeedResult read_result(const PlannedRun& run, const Path& study) {
   SeedResult result{.seed = run.seed, .folder = run.folder(), .measures = std::nullopt};
   const Path folder = study / run.folder();
-  const Path record = folder / kDivergedFile;
-  if (std::filesystem::exists(record)) {
-    const Json stored = read_json_file(record);
-    result.diverged_at = JsonFields(stored, record.string()).get<int64_t>("step");
+  if (const std::optional<int64_t> step = read_divergence(folder)) {
+    result.diverged_at = *step;
     return result;
   }
   const RunSummary summary = summarize_run(run.row->plan, folder);
@@ -117,7 +125,7 @@ StudyResults read_results(const Study& study, const std::vector<PlannedPoint>& p
 }  // namespace
 
 Json run_comparison(const Study& study, const Dataset& data, const Path& folder, Ranks& ranks) {
-  std::vector<PlannedPoint> points = plan_points(study);
+  std::vector<PlannedPoint> points = plan_points(study, folder);
   std::optional<StudyFolder> work;
   StepTimes times;
   if (ranks.is_first()) {
@@ -130,7 +138,10 @@ Json run_comparison(const Study& study, const Dataset& data, const Path& folder,
     if (!ranks.is_first()) make_ready(points, study, data, times);
     require_ranks_agree(describe_rows(study, points, data), ranks);
   }
-  if (work) work->begin(points, data, times);
+  if (work) {
+    require_room(list_runs(study, points), folder);
+    work->begin(points, data, times);
+  }
   require_shared_folder(folder, ranks);
   train_all(list_runs(study, points), data, folder, ranks);
   if (!work) return nullptr;
@@ -143,7 +154,7 @@ Json run_comparison(const Study& study, const Dataset& data, const Path& folder,
 }
 
 int64_t steps_behind(const Path& folder, int64_t steps) {
-  if (std::filesystem::exists(folder / kDivergedFile)) return steps;
+  if (read_divergence(folder) || RunResult::read(folder)) return steps;
   const std::optional<Checkpoint> latest = latest_checkpoint(folder);
   return latest ? std::min(steps, latest->step) : 0;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <iterator>
 #include "base/error.h"
 #include "base/strings.h"
 #include "model/variant_syntax.h"
@@ -15,6 +16,10 @@ using Names = std::vector<std::string>;
 constexpr std::string_view kOptionPrefix = "option.";
 
 bool is_among(const Names& names, const std::string& name) { return std::ranges::count(names, name) > 0; }
+
+std::string option_name(const std::string& swept) {
+  return swept.substr(swept.starts_with(kOptionPrefix) ? kOptionPrefix.size() : 0);
+}
 
 RowSpec parse_row(std::string_view text, const Names& flags) {
   const Names parts = split(text, '@');
@@ -44,11 +49,12 @@ Names option_names(const Variant& variant) {
 std::string pathway_with(const PathwayText& pathway, const Settings& options) {
   const Variant alone = Variant::parse(pathway.whole);
   Names spelled;
-  if (pathway.options)
-    spelled = Options((alone.stream ? alone.stream : alone.attention)->options).assign(*pathway.options);
+  const std::optional<PathwayChoice>& choice = alone.stream ? alone.stream : alone.attention;
+  if (!choice) return concat(pathway.whole);
+  if (pathway.options) spelled = Options(choice->options).assign(*pathway.options);
   Names added;
   for (const Setting& option : options) {
-    const std::string name = option.name.substr(option.name.starts_with(kOptionPrefix) ? kOptionPrefix.size() : 0);
+    const std::string name = option_name(option.name);
     if (is_among(option_names(alone), name) && !is_among(spelled, name))
       added.push_back(concat(name, "=", option.value));
   }
@@ -62,8 +68,27 @@ std::string row_with(const std::string& name, const Settings& options) {
   return join(pathways, "+") + name.substr(variant.size());
 }
 
-void add_row(std::vector<RowSpec>& rows, std::string_view name, const Names& flags) {
-  if (std::ranges::count(rows, trim(name), &RowSpec::name) == 0) rows.push_back(parse_row(name, flags));
+// The row without those of the `swept` options that have no effect beside its others.
+std::string without_idle_options(const std::string& name, const Names& swept) {
+  const std::string variant = name.substr(0, name.find('@'));
+  Names pathways;
+  for (const PathwayText& pathway : split_variant(variant)) {
+    const Variant alone = Variant::parse(pathway.whole);
+    const std::optional<PathwayChoice>& choice = alone.stream ? alone.stream : alone.attention;
+    Names kept = pathway.options ? split(*pathway.options, ',') : Names();
+    const size_t dropped = std::erase_if(kept, [&](const std::string& assignment) {
+      const std::string option = assignment.substr(0, assignment.find('='));
+      return is_among(swept, option) && choice && choice->unmet_condition(option);
+    });
+    pathways.push_back(dropped == 0 ? concat(pathway.whole)
+                                    : concat(pathway.name, kept.empty() ? "" : ":", join(kept, ",")));
+  }
+  return join(pathways, "+") + name.substr(variant.size());
+}
+
+void add_row(std::vector<RowSpec>& rows, std::string_view name, const Names& flags, bool is_swept = false) {
+  if (std::ranges::count(rows, trim(name), &RowSpec::name) == 0)
+    rows.emplace_back(parse_row(name, flags)).is_swept = is_swept;
 }
 
 // A row that lacks the options, as the baseline does, stays one row and is trained once.
@@ -84,7 +109,7 @@ std::vector<RowSpec> spread_over(const std::vector<RowSpec>& rows, const Axis& a
     for (const Settings& options : axis.values) {
       const std::string name = row_with(row.name, options);
       has_changed = has_changed || name != row.name;
-      add_row(spread, name, flags);
+      add_row(spread, name, flags, row.is_swept || name != row.name);
     }
   }
   const bool has_flag = std::ranges::find_first_of(axis.names, flags) != axis.names.end();
@@ -99,9 +124,11 @@ Design Design::parse(const Names& variants, const Names& sweeps, const Names& fl
   Design design;
   add_row(design.rows, "baseline", flags);
   for (const std::string& name : variants) add_row(design.rows, name, flags);
+  Names swept_options;
   for (const Axis& axis : parse_axes(sweeps)) {
     if (!std::ranges::all_of(axis.names, [&flags](const std::string& name) { return is_among(flags, name); })) {
       design.rows = spread_over(design.rows, axis, flags);
+      std::ranges::transform(axis.names, std::back_inserter(swept_options), option_name);
       continue;
     }
     for (const RowSpec& row : design.rows) {
@@ -111,6 +138,24 @@ Design Design::parse(const Names& variants, const Names& sweeps, const Names& fl
     }
     design.axes.push_back(axis);
   }
+
+  // Only now, since whether an option applies may depend on another that is swept.
+  std::vector<RowSpec> rows;
+  for (const RowSpec& row : design.rows) {
+    add_row(rows, row.is_swept ? without_idle_options(row.name, swept_options) : row.name, flags, row.is_swept);
+  }
+  for (const std::string& option : swept_options) {
+    const auto sets_it = [&option](const std::optional<PathwayChoice>& choice) {
+      return choice && choice->options.was_set(option);
+    };
+    require(std::ranges::any_of(rows,
+                                [&](const RowSpec& row) {
+                                  return row.is_swept &&
+                                         (sets_it(row.variant.stream) || sets_it(row.variant.attention));
+                                }),
+            "--sweep ", option, " has no effect on any of these variants");
+  }
+  design.rows = rows;
   return design;
 }
 

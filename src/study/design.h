@@ -13,6 +13,7 @@ struct RowSpec {
   std::string name;
   Variant variant;
   Settings settings;
+  bool is_swept = false;  // a sweep over options made it
 };
 
 // What a study compares: every row at every point of the axes.

@@ -103,7 +103,7 @@ std::vector<std::string> estimate_cells(const Json& row) {
 }  // namespace
 
 Json dry_run(const Study& study, const Dataset* data, const Path& folder, std::optional<double> gflops) {
-  const std::vector<PlannedPoint> points = plan_points(study);
+  const std::vector<PlannedPoint> points = plan_points(study, folder);
   const int64_t program_bytes = resident_memory_bytes();
   const double speed = gflops ? *gflops : measure_gflops(points);
   const Estimator estimator{study, data, folder, program_bytes, speed * 1e9};

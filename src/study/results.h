@@ -17,7 +17,7 @@ namespace depthroute {
 struct RunMeasures {
   std::vector<Validation> validations;  // the last is at the run's end
   double tokens_per_second = 0;
-  int64_t peak_memory_bytes = 0;
+  std::optional<int64_t> peak_memory_bytes = {};
 
   const Validation& last() const { return validations.back(); }
 };

@@ -74,7 +74,7 @@ Json run_json(const Pairing& pairing, size_t index, const Path& study) {
           {"domain_losses", domains},
           {"tokens_per_second", ours ? Json(ours->tokens_per_second) : Json()},
           {"seconds", ours ? Json(ours->last().seconds) : Json()},
-          {"peak_memory_bytes", ours ? Json(ours->peak_memory_bytes) : Json()},
+          {"peak_memory_bytes", ours && ours->peak_memory_bytes ? Json(*ours->peak_memory_bytes) : Json()},
           {"tokens_to_baseline", cost ? Json(std::llround(cost->steps * step_tokens)) : Json()},
           {"seconds_to_baseline", cost ? Json(cost->seconds) : Json()}};
 }

@@ -1,11 +1,11 @@
 #include "study/results_report.h"
 
-#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <vector>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/strings.h"
 
 namespace depthroute {
@@ -18,21 +18,18 @@ struct Column {
 
 using Columns = std::vector<Column>;
 
-// A domain's name comes from the data, and must not steer the terminal.
-std::string printable(const Json& value) {
-  std::string text = value.is_string() ? value.get<std::string>() : to_json_line(value);
-  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' '; }, ' ');
-  return text;
+std::string shown(const Json& value) {
+  return value.is_string() ? printable(value.get<std::string>()) : to_json_line(value);
 }
 
 std::string format_point(const Json& point) {
   std::string text;
-  for (const auto& setting : point.items()) text += concat(" ", setting.key(), "=", printable(setting.value()));
+  for (const auto& setting : point.items()) text += concat(" ", setting.key(), "=", shown(setting.value()));
   return text.empty() ? text : " at" + text;
 }
 
 Column text_column(const std::string& title, const char* key) {
-  return {title, [key](const Json& row) { return row.at(key).is_null() ? "-" : printable(row.at(key)); }};
+  return {title, [key](const Json& row) { return row.at(key).is_null() ? "-" : shown(row.at(key)); }};
 }
 
 Column number_column(const std::string& title, const char* key, std::string (*format)(double)) {
@@ -83,8 +80,7 @@ std::string tabulate(const Json& rows, const Columns& columns) {
   Columns all = {text_column("variant", "variant")};
   const Json point = rows.front().value("point", Json::object());
   for (const auto& setting : point.items()) {
-    all.push_back(
-        {setting.key(), [key = setting.key()](const Json& row) { return printable(row.at("point").at(key)); }});
+    all.push_back({setting.key(), [key = setting.key()](const Json& row) { return shown(row.at("point").at(key)); }});
   }
   all.insert(all.end(), columns.begin(), columns.end());
   std::vector<std::string> header;
@@ -137,14 +133,14 @@ std::string format_domains(const Json& rows) {
 std::string format_best_rates(const Json& rows) {
   if (rows.empty()) return "";
   Columns columns = loss_columns();
-  const auto rate = [](const Json& row) { return printable(row.at("lr")) + (row.at("lr_at_edge") == true ? "*" : ""); };
+  const auto rate = [](const Json& row) { return shown(row.at("lr")) + (row.at("lr_at_edge") == true ? "*" : ""); };
   columns.insert(columns.begin(), {"best lr", rate});
   return "Each variant at its own best rate (* the lowest or highest tried, so a better one may lie beyond):\n" +
          tabulate(rows, columns);
 }
 
 std::string format_scaling(const Json& scaling) {
-  const std::string over = printable(scaling.at("over"));
+  const std::string over = shown(scaling.at("over"));
   const auto note = [](const Json& curve) { return curve.at("extrapolated") == true ? "extrapolated" : ""; };
   return concat("Loss over ", over, format_point(scaling.at("point")),
                 ", and the share saved at the baseline's last loss:\n",
@@ -160,8 +156,8 @@ std::string format_run_notes(const Json& rows) {
   for (const Json& row : rows) {
     for (const Json& run : row.at("runs")) {
       if (run.at("diverged_at").is_null()) continue;
-      notes += concat(row_name(row), " diverged at step ", printable(run.at("diverged_at")), " with seed ",
-                      printable(run.at("seed")), "; the tables leave that run out.\n");
+      notes += concat(row_name(row), " diverged at step ", shown(run.at("diverged_at")), " with seed ",
+                      shown(run.at("seed")), "; the tables leave that run out.\n");
     }
     if (row.at("pairs") == 0 || !row.at("relative_speed").is_null()) continue;
     notes += concat(row_name(row), " and the baseline ran under different runtime settings (see their run.json), ",
@@ -183,13 +179,13 @@ std::string format_notes(const Json& results) {
                       : concat(", the mean of ", seeds, " paired seeds.\n",
                                "+/- is the 95% interval of the difference; one that includes 0 is within noise.\n");
   notes += format_run_notes(results.at("variants"));
-  if (!results.at("best_run").is_null()) notes += concat("Best run: ", printable(results.at("best_run")), "\n");
+  if (!results.at("best_run").is_null()) notes += concat("Best run: ", shown(results.at("best_run")), "\n");
   return notes;
 }
 
 }  // namespace
 
-std::string row_name(const Json& row) { return printable(row.at("variant")) + format_point(row.at("point")); }
+std::string row_name(const Json& row) { return shown(row.at("variant")) + format_point(row.at("point")); }
 
 std::string format_results(const Json& results) {
   const Json& rows = results.at("variants");

@@ -1,27 +1,14 @@
 #include "study/statistics.h"
 
 #include <algorithm>
+#include <boost/math/distributions/students_t.hpp>
+#include <boost/math/tools/minima.hpp>
 #include <cmath>
-#include <numbers>
+#include <limits>
 #include <numeric>
 
 namespace depthroute {
 namespace {
-
-// The mass between -t and t, where t = sqrt(degrees) · tan(angle). For whole degrees of freedom it is a finite series
-// in the angle's cosine.
-double central_mass(double angle, int64_t degrees) {
-  const bool is_odd = degrees % 2 == 1;
-  const double cosine = std::cos(angle);
-  double term = is_odd ? cosine : 1;
-  double series = 0;
-  for (int64_t power = degrees % 2; power <= degrees - 2; power += 2) {
-    series += term;
-    term *= cosine * cosine * static_cast<double>(power + 1) / static_cast<double>(power + 2);
-  }
-  const double mass = std::sin(angle) * series;
-  return is_odd ? (angle + mass) * 2 / std::numbers::pi : mass;
-}
 
 constexpr double kLeastExponent = 1e-5;
 constexpr double kMostExponent = 4;
@@ -52,13 +39,8 @@ PowerLaw fit_at_exponent(const std::vector<double>& xs, const std::vector<double
 }  // namespace
 
 double student_t_critical(double confidence, int64_t degrees_of_freedom) {
-  double low = 0;
-  double high = std::numbers::pi / 2;
-  for (int halving = 0; halving < 60; ++halving) {
-    const double middle = std::midpoint(low, high);
-    (central_mass(middle, degrees_of_freedom) < confidence ? low : high) = middle;
-  }
-  return std::sqrt(static_cast<double>(degrees_of_freedom)) * std::tan(low);
+  const boost::math::students_t distribution(static_cast<double>(degrees_of_freedom));
+  return boost::math::quantile(distribution, (1 + confidence) / 2);
 }
 
 std::string Estimate::verdict() const {
@@ -94,23 +76,15 @@ std::optional<PowerLaw> fit_power_law(const std::vector<double>& xs, const std::
     for (size_t index = 0; index < xs.size(); ++index) error += std::pow(law.loss_at(xs[index]) - losses[index], 2);
     return error;
   };
-  // The error may have several dips, so a grid finds the deepest before a golden-section search narrows it.
+  // The error may have several dips, so a grid finds the deepest before Brent's method narrows it.
   int best = 0;
   for (int place = 1; place <= kExponentGrid; ++place) {
     if (error_at(place) < error_at(best)) best = place;
   }
   if (best == 0) return std::nullopt;
-  double low = best - 1;
-  double high = std::min(best + 1, kExponentGrid);
-  while (high - low > 1e-9) {
-    const double inner = (high - low) / std::numbers::phi;
-    if (error_at(high - inner) < error_at(low + inner)) {
-      high = low + inner;
-    } else {
-      low = high - inner;
-    }
-  }
-  const PowerLaw law = fit_at_exponent(xs, losses, exponent_at(low));
+  const auto least = boost::math::tools::brent_find_minima<decltype(error_at), double>(
+      error_at, best - 1, std::min(best + 1, kExponentGrid), std::numeric_limits<double>::digits);
+  const PowerLaw law = fit_at_exponent(xs, losses, exponent_at(least.first));
   return law.coefficient > 0 ? std::optional(law) : std::nullopt;
 }
 

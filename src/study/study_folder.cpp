@@ -48,6 +48,15 @@ void StudyFolder::begin(const std::vector<PlannedPoint>& points, const Dataset& 
   }
 
   Json whole = descriptions.front();
+  // A sweep's new points have no manifests of their own yet, and must have the inputs of the old.
+  if (const std::optional<Json>& stored = work_.stored_manifest(); stored && is_sweep_) {
+    Json begun = whole;
+    begun.erase("from");
+    for (const char* key : {"data", "from"}) {
+      if (stored->contains(key)) begun[key] = stored->at(key);
+    }
+    require_same_work(begun, whole, path_);
+  }
   if (is_sweep_) {
     for (const char* key : {"settings", "runtime", "backbone"}) whole.erase(key);
     for (const Setting& setting : points.front().settings) whole["sweep"].push_back(setting.name);

@@ -9,6 +9,7 @@
 #include "base/progress.h"
 #include "base/random.h"
 #include "base/strings.h"
+#include "study/idle_settings.h"
 
 namespace depthroute {
 namespace {
@@ -120,6 +121,8 @@ std::string folder_name(const std::string& text) {
 RunPlan PlannedRow::plan_of(int64_t seed) const {
   RunPlan seeded = plan;
   seeded.settings.seed = seed;
+  seeded.may_extend = false;
+  seeded.needs_only_result = true;
   return seeded;
 }
 
@@ -133,7 +136,7 @@ Path PlannedPoint::run_folder(const PlannedRow& row, int64_t seed) const {
   return folder() / folder_name(row.name) / concat("seed-", seed);
 }
 
-std::vector<PlannedPoint> plan_points(const Study& study) {
+std::vector<PlannedPoint> plan_points(const Study& study, const Path& folder) {
   std::vector<PlannedPoint> points;
   for (const Settings& settings : sweep_points(study.design.axes)) {
     PlannedPoint& point = points.emplace_back(PlannedPoint{settings, {}});
@@ -141,6 +144,7 @@ std::vector<PlannedPoint> plan_points(const Study& study) {
     // A retrofit may add tensors, so there the patterns have to wait for it.
     if (!point.rows.front().plan.from) require_rates_fit(point);
   }
+  require_settings_apply(points, study.design, folder);
   return points;
 }
 
@@ -151,7 +155,7 @@ void fill_time(PlannedRow& row, const Study& study, double step_seconds) {
 }
 
 void make_ready(std::vector<PlannedPoint>& points, const Study& study, const Dataset& data, StepTimes& times) {
-  const bool is_retrofit = points.front().rows.front().plan.from.has_value();
+  const bool is_retrofit = points.front().rows.front().plan.from != nullptr;
   if (is_retrofit) retrofit_variants(points);
   for (const PlannedPoint& point : points) {
     if (is_retrofit) require_rates_fit(point);

@@ -45,8 +45,9 @@ struct PlannedPoint {
   Path run_folder(const PlannedRow& row, int64_t seed) const;
 };
 
-// Fails on whatever is wrong with any run, short of the data and the machine. It reads no weights.
-std::vector<PlannedPoint> plan_points(const Study& study);
+// Fails on whatever is wrong with any run, short of the data and the machine. It reads no weights. `folder` is the
+// study's, or empty.
+std::vector<PlannedPoint> plan_points(const Study& study, const Path& folder);
 
 // Gives a row whose budget is a time the steps that fill it.
 void fill_time(PlannedRow& row, const Study& study, double step_seconds);

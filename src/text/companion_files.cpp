@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/model_files.h"
 
 namespace depthroute::text {
 namespace {
@@ -10,8 +11,6 @@ namespace {
 constexpr size_t kLargestCompanion = 64'000'000;
 constexpr size_t kMostNamedTokens = 1024;
 constexpr const char* kTemplateFile = "chat_template.jinja";
-constexpr const char* kNamedTemplatesFolder = "additional_chat_templates";
-constexpr std::array kCompanionFiles{kConfigFile, kSpecialTokensFile, kAddedTokensFile, kTemplateFile};
 
 // transformers writes a special token either as a string or as an object with its flags.
 void collect_special_tokens(const Json& settings, const std::string& origin, Json& tokens) {
@@ -32,15 +31,9 @@ bool is_present(const Path& path) {
 }
 
 TokenizerFiles read_companions(const Path& folder) {
-  std::vector<Path> names(kCompanionFiles.begin(), kCompanionFiles.end());
-  if (std::error_code ignored; std::filesystem::is_directory(folder / kNamedTemplatesFolder, ignored)) {
-    for (const Path& file : list_folder(folder / kNamedTemplatesFolder)) {
-      if (file.extension() == ".jinja") names.push_back(kNamedTemplatesFolder / file.filename());
-    }
-  }
   TokenizerFiles files;
-  for (const Path& name : names) {
-    if (is_present(folder / name)) files[name.string()] = read_text_file(folder / name, kLargestCompanion);
+  for (const Path& name : matching_files(folder, kTokenizerCompanions)) {
+    files[name.string()] = read_text_file(folder / name, kLargestCompanion);
   }
   return files;
 }

@@ -121,7 +121,7 @@ void require_fits_in_memory(const ModelConfig& model, const TrainSettings& setti
   const double state =
       processes * ((static_cast<double>(concurrency.models) * sizes.state().total()) + sizes.gradient_bytes());
   require(state <= available, "weights, gradients and optimizer state need ", format_size(state), has,
-          "; choose a smaller --preset, --layers or --width, or train on more devices");
+          "; choose a smaller model, --freeze a part of it, or train on more devices");
 
   const auto layers = static_cast<double>(settings.recompute ? 1 : model.layers);
   const double activations = 2 * kept_elements(model) * layers * sizes.tokens;

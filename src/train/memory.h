@@ -40,7 +40,7 @@ void require_fits_in_memory(const ModelConfig& model, const TrainSettings& setti
 // What a model is given outside training.
 struct Workload {
   int64_t pass_tokens = 0;    // the most in one forward pass
-  int64_t cached_tokens = 0;  // those that the cache is sure to hold
+  int64_t cached_tokens = 0;  // the most that the cache may come to hold
   const char* advice = "use shorter rows, or a smaller model";
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/progress.h"
 #include "base/strings.h"
 
 namespace depthroute {
@@ -46,8 +45,6 @@ void TensorRates::require_fit(const std::vector<ModelConfig>& models) const {
   const bool has_pathway = std::ranges::count(all, TensorRole::pathway, &TensorSpec::role) > 0;
   std::erase_if(all, [this](const TensorSpec& spec) { return is_frozen(spec); });
   require(!all.empty(), "--freeze leaves nothing to train", has_pathway ? "" : ": the variant adds no tensors");
-  // Not an error, so that one config file serves a variant and its baseline.
-  if (pathway_peak && !has_pathway) warn("--pathway-lr has no effect: the variant adds no tensors");
 }
 
 }  // namespace depthroute

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "base/random.h"
+#include "base/printable.h"
 
 namespace depthroute {
 namespace {
@@ -48,6 +49,19 @@ TEST(Strings, ShortestFormParsesBack) {
 TEST(Strings, SuggestsTheNearestChoice) {
   EXPECT_EQ(suggest("detla", {"baseline", "delta-block", "delta"}), "did you mean 'delta'?");
   EXPECT_EQ(suggest("DELTA_BLOCK", {"delta", "delta-block"}), "did you mean 'delta-block'?");
+}
+
+TEST(Strings, SuggestsNothingThatIsFar) {
+  EXPECT_EQ(suggest("--optimizer", {"--size", "--steps"}), "none has a similar name");
+  EXPECT_EQ(suggest("--wd", {"--lr", "--width"}), "none has a similar name");
+  EXPECT_EQ(suggest("runs/b", {"runs/a"}), "none has a similar name");
+}
+
+TEST(Strings, NothingPrintableSteersATerminal) {
+  EXPECT_EQ(printable("a\x1b[2J\n\x7f\xc2\x9b"), R"(a\u001b[2J \u007f\u009b)");
+  // NOLINTNEXTLINE(misc-misleading-bidirectional): that is what it tests
+  EXPECT_EQ(printable("\xe2\x80\xae\xe2\x81\xa6\xd8\x9c"), R"(\u202e\u2066\u061c)");
+  EXPECT_EQ(printable("Łódź – 日本 \xe2\x80"), "Łódź – 日本 \xe2\x80");
 }
 
 TEST(Strings, FormatsQuantities) {

@@ -104,29 +104,30 @@ TEST(ConfigJson, TheDeltaAuthorsSettingsNameAVariant) {
 }
 
 TEST(ConfigJson, ASlidingWindowCountsOnlyWhenEnabled) {
-  EXPECT_NO_THROW(read(R"("sliding_window": 8, "use_sliding_window": false, "max_window_layers": 0)"));
-  EXPECT_NO_THROW(read(R"("sliding_window": 8, "use_sliding_window": true, "max_window_layers": 6)"));
-  EXPECT_NO_THROW(read(R"("sliding_window": null, "use_sliding_window": true, "max_window_layers": 0)"));
+  EXPECT_FALSE(read(R"("sliding_window": 8, "use_sliding_window": false, "max_window_layers": 0)").window);
+  EXPECT_FALSE(read(R"("sliding_window": 8, "use_sliding_window": true, "max_window_layers": 6)").window);
+  EXPECT_FALSE(read(R"("sliding_window": null, "use_sliding_window": true, "max_window_layers": 0)").window);
+  EXPECT_EQ(read(R"("sliding_window": 8, "use_sliding_window": true, "max_window_layers": 5)").usable_positions(), 8);
+  EXPECT_EQ(read(R"("model_type": "mistral", "num_key_value_heads": 2)").usable_positions(), 4096);
 }
 
 TEST(ConfigJson, RefusesByNameWhatItCannotCompute) {
   const std::map<std::string, std::string> refusals = {
-      {R"("model_type": "mistral")", "config.json: model_type 'mistral' is not supported"},
+      {R"("model_type": "gemma")", "config.json: model_type 'gemma' is not supported"},
+      {R"("transformers_weights": "other.safetensors")", "transformers_weights"},
       {R"("model_type": "gpt2", "activation_function": "gelu")", "activation_function 'gelu'"},
-      {R"("model_type": "gpt2", "scale_attn_weights": false)", "scale_attn_weights"},
-      {R"("model_type": "gpt2", "scale_attn_by_inverse_layer_idx": true)", "scale_attn_by_inverse_layer_idx"},
       {R"("model_type": "gpt2", "add_cross_attention": true)", "add_cross_attention"},
       {R"("model_type": "gpt2", "pruned_heads": {"0": [1]})", "pruned_heads"},
       {R"("model_type": "gpt2", "num_attention_heads": 5)", "5 heads share evenly"},
       {R"("hidden_act": "gelu")", "hidden_act 'gelu'"},
       {R"("is_causal": false)", "is_causal"},
-      {R"("use_sliding_window": true, "max_window_layers": 5)", "use_sliding_window"},
+      
       {R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
       {R"("quantization_config": {"bits": 4})", "quantization_config"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},
       {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
       {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "full_attention"},
-      {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_type 'dynamic'"},
+      {R"("rope_scaling": {"type": "longrope", "factor": 2})", "rope_type 'longrope'"},
       {R"("rope_scaling": {"type": "linear"})", "'factor' is missing"},
       {R"("rope_scaling": {"type": "yarn", "original_max_position_embeddings": 0})", "config.json: RoPE"},
       {R"("model_type": "qwen3_attnres", "attnres_mode": "delta_v")", "attnres_mode 'delta_v'"},

@@ -3,6 +3,7 @@
 import argparse
 import csv
 import json
+import os
 import shutil
 import struct
 import subprocess
@@ -304,3 +305,80 @@ def test_from_a_model_that_the_baseline_cannot_use(depthroute, refused, data, tm
 
 def test_an_option_past_float32_is_refused(refused, command, tmp_path):
     assert "float32" in refused(*command, "--out", tmp_path, "--variants", "resformer:first=1e39")
+
+
+@pytest.mark.parametrize("lost", ["*/*/checkpoints", "**/*.safetensors", "*/*/checkpoints/*", "*/*/metrics.jsonl"])
+def test_results_stand_without_checkpoints_or_logs(depthroute, command, study, tmp_path, lost):
+    copy = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    for path in list(copy.glob(lost)):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    said = depthroute(*command, "--out", copy, "--variants", *VARIANTS, "--seeds", 2).stderr
+    assert said.count("already finished") == 6
+    assert "warning" not in said
+    for key in ("difference", "tokens_per_second", "peak_memory_bytes", "tokens_to_baseline"):
+        assert results(copy)["variants"][1][key] == results(study)["variants"][1][key]
+
+
+@pytest.mark.parametrize("lost", ["checkpoints", "rows"])
+def test_so_do_those_of_runs_without_a_result_file(depthroute, command, study, tmp_path, lost):
+    copy = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    run = copy / "delta" / "seed-0"
+    (run / "result.json").unlink()
+    manifest = json.loads((run / "run.json").read_text())
+    del manifest["runtime"]["versions"]
+    (run / "run.json").write_text(json.dumps(manifest))
+    if lost == "checkpoints":
+        shutil.rmtree(run / "checkpoints")
+    else:
+        (run / "metrics.jsonl").write_text("".join((run / "metrics.jsonl").read_text().splitlines(keepends=True)[:-3]))
+    assert depthroute(*command, "--out", copy, "--variants", "delta", "--seeds", 2).stderr.count("already finished") == 4
+    assert losses(results(copy)["variants"][1]) == pytest.approx(losses(results(study)["variants"][1]), abs=1e-6)
+
+
+def test_train_cannot_take_a_run_out_of_its_study(refused, data, study):
+    assert "--steps was 8" in refused("train", "--data", data, *SMALL, "--steps", 9, "--out", study / "baseline" / "seed-0")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["delta:blocks=2"], "option 'blocks' has no effect"),
+        (["attnres:partial=true"], "option 'partial' has no effect"),
+        (["delta-block:blocks=2", "delta-block:blocks=7"], "is the same model as"),
+        (["resformer@pathway-lr=1", "delta"], "pathway-lr has no effect"),
+        (["baseline@schedule=constant@final-lr-ratio=0"], "final-lr-ratio has no effect"),
+        (["resformer", "--pathway-lr", 1], "--pathway-lr has no effect on any row"),
+        (["resformer", "--sweep", "pathway-lr=1,2"], "--pathway-lr has no effect on any row"),
+        (["delta", "--sweep", "blocks=1,2"], "--sweep blocks has no effect"),
+    ],
+)
+def test_what_has_no_effect_is_refused(refused, command, tmp_path, words, expected):
+    assert expected in refused(*command, "--out", tmp_path / "study", "--variants", *words)
+    assert not (tmp_path / "study").exists()
+
+
+def test_a_sweep_lists_each_model_once(depthroute, command):
+    words = ["--variants", "delta", "delta-block", "--sweep", "blocks=1,2,3", "schedule=cosine,constant"]
+    printed = depthroute(*command, *words, "--final-lr-ratio", 0, "--dry-run", "--gflops", 1, "--json").stdout
+    names = [row["variant"] for row in json.loads(printed)["variants"]]
+    assert names == ["baseline", "delta", "delta-block:blocks=1", "delta-block:blocks=2"] * 2
+
+
+def test_a_sweeps_new_points_must_have_its_data(depthroute, refused, command, data, tmp_path):
+    words = [*command, "--out", tmp_path / "study", "--variants", "delta", "--seeds", 1]
+    depthroute(*words, "--sweep", "lr=1e-3")
+    other = shutil.copytree(data, tmp_path / "other")
+    shutil.copy(other / "text_train_0.bin", other / "text_val_0.bin")
+    assert "data.held_out.fingerprint was" in refused(*words, "--sweep", "lr=2e-3", "--data", other)
+
+
+def test_a_report_hides_the_home_folder_and_names_cannot_steer_the_terminal(depthroute, data, tmp_path):
+    home = tmp_path / "a-private-login"
+    odd = shutil.copytree(data, home / "da\x1b[2J\u202e\x9bta")
+    words = ["--data", odd, *SMALL, "--steps", 1, "--warmup", 0, "--variants", "delta", "--seeds", 1, "--out", odd / "study"]
+    for flags in ([], ["--json"]):
+        result = depthroute("compare", *words, *flags, env=os.environ | {"HOME": str(home)})
+        assert not set("\x1b\u202e\x9b") & set(result.stdout + result.stderr)
+    assert json.loads(result.stdout)["best_run"].startswith(str(odd))
+    page = (odd / "study" / "report.html").read_text(encoding="utf-8")
+    assert "a-private-login" not in page and '"path":"~/da' in page

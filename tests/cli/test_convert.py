@@ -69,8 +69,10 @@ def test_the_tokenizer_and_its_companions_come_along(convert, model, tmp_path):
         "generation_config.json": '{"temperature": 0.6}',
         "chat_template.jinja": "{{ messages }}",
         "additional_chat_templates/tools.jinja": "{{ tools }}",
+        "README.md": "license: mit",
+        "LICENSE.txt": "MIT",
     }
-    for name, text in (kept | {"README.md": "stale", "pytorch_model.bin": "stale"}).items():
+    for name, text in (kept | {"modeling.py": "stale", "pytorch_model.bin": "stale"}).items():
         (model / name).parent.mkdir(exist_ok=True)
         (model / name).write_text(text)
     # As in the Hub's cache.

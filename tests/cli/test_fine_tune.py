@@ -1,6 +1,7 @@
 """`train --from` and `compare --from`: retrofitting, rates, freezing and the shipped recipe."""
 
 import json
+import shutil
 import struct
 from pathlib import Path
 
@@ -18,6 +19,7 @@ def flags(model, tmp_path):
     tokens = [index * index % 31 for index in range(400)]
     for name in ["text_train_0.bin", "text_val_0.bin"]:
         (data / name).write_bytes(struct.pack("<256i400H", 20240520, 1, 400, *[0] * 253, *tokens))
+    shutil.copy(model / "tokenizer.json", data)
     return ["--from", model, "--data", data, "--steps", 4, "--batch", 2, "--length", 16, "--warmup", 0, "--threads", 1]
 
 
@@ -103,5 +105,5 @@ def test_the_delta_papers_recipe_runs_on_another_model(depthroute, flags, tmp_pa
     assert (stored["lr"], stored["pathway_lr"], stored["steps"]) == (5e-5, 5e-3, 4)
     assert stored["variant"] == "route:sources=published-blocks,read=add,blocks=4,partial=false,null=true,gate=false"
     assert "the logits will change" in result.stderr
-    control = depthroute("train", "--config", RECIPE, *flags, "--variant", "baseline", "--out", tmp_path / "control")
-    assert "--pathway-lr has no effect" in control.stderr
+    depthroute("train", "--config", RECIPE, *flags, "--variant", "baseline", "--out", tmp_path / "control")
+    assert settings(tmp_path / "control")["variant"] == "baseline"

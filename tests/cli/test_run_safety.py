@@ -10,6 +10,7 @@ import signal
 import struct
 import subprocess
 import time
+from importlib import metadata
 
 import pytest
 
@@ -180,12 +181,13 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("free_kb", [0, 16, 64, 200])
-def test_a_full_disk_keeps_the_last_checkpoint(depthroute, refused, command, unbroken, small_disk, free_kb):
+def test_a_full_disk_is_found_before_the_first_step(depthroute, refused, command, unbroken, small_disk, free_kb):
     run = shutil.copytree(unbroken, small_disk / "run", symlinks=True)
     shutil.rmtree(run / LAST)
     ballast = small_disk / "ballast"
     ballast.write_bytes(bytes(shutil.disk_usage(small_disk).free - free_kb * 1024))
-    assert "No space left on device" in refused(*command, "--out", run)
+    assert "its disk has" in refused(*command, "--out", run)
+    assert (run / "metrics.jsonl").read_bytes() == (unbroken / "metrics.jsonl").read_bytes()
     ballast.unlink()
     assert "after step 50" in depthroute(*command, "--out", run).stderr
     assert outcome(run) == outcome(unbroken)
@@ -206,11 +208,9 @@ def flip_a_bit(file):
         ("checksums.json", lambda file: file.write_bytes(b"")),
     ],
 )
-def test_the_checkpoint_before_a_damaged_one_is_used(depthroute, command, unbroken, copy, name, damage):
+def test_the_checkpoint_before_a_damaged_one_is_used(depthroute, refused, command, unbroken, copy, name, damage):
     damage(copy / LAST / name)
-    scored = depthroute("score", copy, "--input", "-", input=ROW)
-    assert f"{LAST}/{name}" in scored.stderr and "using that of step 50" in scored.stderr
-    assert scored.stdout == depthroute("score", copy / EARLIER / "model", "--input", "-", input=ROW).stdout
+    assert f"{LAST}/{name}" in refused("score", copy, "--input", "-", input=ROW)
     assert "warning: a checkpoint is damaged" in depthroute(*command, "--out", copy).stderr
     assert outcome(copy) == outcome(unbroken)
     assert (copy / f"{LAST}.damaged").is_dir()
@@ -256,7 +256,26 @@ def test_deleted_files_never_cost_the_model(depthroute, refused, command, unbrok
     assert (copy / "model" / "model.safetensors").read_bytes() == outcome(unbroken)["weights"]
     (copy.parent / "run.json").rename(copy / "run.json")
     shutil.rmtree(copy / "checkpoints")
-    assert "has lost its checkpoints" in depthroute(*command, "--out", copy).stderr
+    assert "already finished" in depthroute(*command, "--out", copy).stderr
+    assert "has lost its checkpoints" in refused(*command, "--out", copy, "--steps", STEPS + 1)
+    assert (copy / "metrics.jsonl").read_bytes() == (unbroken / "metrics.jsonl").read_bytes()
+
+
+def test_a_forgotten_steps_flag_does_not_reopen_a_run(refused, command, copy):
+    at = command.index("--steps")
+    assert f"--steps was {STEPS}" in refused(*command[:at], *command[at + 2 :], "--out", copy)
+
+
+def test_a_run_records_the_versions_that_trained_it(depthroute, command, copy):
+    manifest = json.loads((copy / "run.json").read_text())
+    versions = manifest["runtime"]["versions"]
+    assert depthroute("--version").stdout == f"depthroute {versions['depthroute']}\n"
+    assert metadata.version("torch").startswith(versions["torch"])
+    manifest["runtime"]["versions"] = older = {"depthroute": "0.0.1", "torch": "2.0.0"}
+    (copy / "run.json").write_text(json.dumps(manifest))
+    depthroute(*command, "--out", copy, "--steps", STEPS + 1)
+    runtime = json.loads((copy / "run.json").read_text())["runtime"]
+    assert (runtime["versions"], runtime["earlier_versions"]) == (versions, [older])
 
 
 def test_a_copy_that_followed_the_link_gets_it_back(depthroute, command, unbroken, tmp_path):
@@ -279,6 +298,8 @@ def test_a_run_resumes_though_the_run_that_it_started_from_went_on(depthroute, r
         assert "after step 2" in depthroute(*words).stderr
         assert (last / "model" / "model.safetensors").read_bytes() == weights
     shutil.rmtree(last.parent)
+    assert "already finished" in depthroute(*words).stderr
+    (tmp_path / "tuned" / "result.json").unlink()
     assert "from.fingerprint was" in refused(*words)
 
 
@@ -292,6 +313,35 @@ def test_a_study_outlives_the_reader_of_its_progress(program, command, tmp_path)
     assert (tmp_path / "results.json").is_file()
 
 
+def test_a_closed_pipe_costs_no_report(program, command, tmp_path):
+    shared = [word for word in command[1:] if word not in ("--variant", "delta+resformer-learnable")]
+    reader, writer = os.pipe()
+    os.close(reader)
+    # The long warm-up gives a warning before the first run.
+    words = [program, "compare", *shared, "--variants", "delta", "--seeds", "1", "--steps", "2", "--warmup", "9"]
+    subprocess.run([*words, "--out", tmp_path], stdout=writer, stderr=writer, check=True)
+    os.close(writer)
+    assert (tmp_path / "report.html").is_file()
+
+
+@pytest.mark.parametrize("through_link", [False, True])
+def test_a_study_never_mixes_starting_models(program, depthroute, command, copy, tmp_path, through_link):
+    start = copy / "model" if through_link else shutil.copytree(copy / "model", tmp_path / "start")
+    words = ["compare", "--from", start, *command[1:3], "--out", tmp_path / "study", "--variants", "baseline@clip=1"]
+    words += ["--seeds", 1, "--steps", STEPS, "--batch", 4, "--length", 32, "--eval-every", 1, "--threads", 1]
+    with subprocess.Popen([program, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
+        freeze_when(job, lambda: steps_logged(tmp_path / "study" / "baseline" / "seed-0") >= 1)
+        depthroute(*command, "--out", copy, "--steps", STEPS + 5)
+        if not through_link:
+            shutil.copy(copy / "model" / "model.safetensors", start)
+        job.send_signal(signal.SIGCONT)
+        said = job.communicate()[1]
+    if through_link:
+        assert json.loads((tmp_path / "study" / "results.json").read_text())["variants"][1]["difference"] == 0
+    else:
+        assert job.returncode == 1 and f"{start}/model.safetensors changed" in said
+
+
 def test_what_exceeds_the_memory_limit_is_refused_before_any_work(refused, command, unbroken, tmp_path):
     options = limited(resource.RLIMIT_DATA, 2_000_000_000)
     out = ["--out", tmp_path / "run"]
@@ -300,6 +350,9 @@ def test_what_exceeds_the_memory_limit_is_refused_before_any_work(refused, comma
     error = refused(*command, *out, "--layers", 200, "--width", 128, "--batch", 512, "--micro-batch", 512, **options)
     assert "lower --micro-batch" in error
     assert not (tmp_path / "run").exists()
+
+    many = ["--input", "-", "--batch", 1024, "--max-tokens", 1_000_000]
+    assert "lower --max-tokens" in refused("generate", unbroken, *many, input=f"{ROW}\n" * 1024, **options)
 
     model = shutil.copytree(unbroken / "model", tmp_path / "model")
     config = json.loads((model / "config.json").read_text())

@@ -281,14 +281,16 @@ def test_a_run_remembers_that_its_runtime_changed(depthroute, command, copy):
     assert stored(copy)["runtime"]["mixed"]
 
 
-def test_from_goes_on_without_an_unsupported_tokenizer(depthroute, finished, tmp_path):
+def test_an_unsupported_tokenizer_needs_vouching_and_is_kept(depthroute, refused, finished, tmp_path):
     model = shutil.copytree(finished / "model", tmp_path / "model")
     tokenizer = json.loads((model / "tokenizer.json").read_text(encoding="utf-8"))
     tokenizer["model"]["type"] = "Unigram"
     (model / "tokenizer.json").write_text(json.dumps(tokenizer))
     tokens = write_tokens(tmp_path / "t.bin", list(range(200)))
-    result = depthroute("train", "--from", model, "--data", tokens, *STEP, "--steps", 1, "--out", tmp_path / "run")
-    assert "without the model's tokenizer" in result.stderr
+    words = ["train", "--from", model, "--data", tokens, *STEP, "--steps", 1, "--out", tmp_path / "run"]
+    assert "cannot be checked against it" in refused(*words)
+    depthroute(*words, "--trust-tokens")
+    assert (tmp_path / "run" / "model" / "tokenizer.json").read_bytes() == (model / "tokenizer.json").read_bytes()
 
 
 def test_flags_win_over_the_files_alternatives(depthroute, data, finished, tmp_path):

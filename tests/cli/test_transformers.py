@@ -146,3 +146,35 @@ def test_a_variant_is_never_taken_for_a_baseline(depthroute: Run, fixtures: Path
     program = "import sys, transformers; transformers.AutoConfig.from_pretrained(sys.argv[1])"
     result = subprocess.run([sys.executable, "-c", program, folder], capture_output=True, text=True, check=False)
     assert result.returncode != 0 and "model type `depthroute`" in result.stderr
+
+
+GPT2 = {"vocab_size": 61, "n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions": 128}
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "limit"),
+    [
+        ("mistral", SHAPE | {"sliding_window": None}, None),
+        ("mistral", SHAPE | {"sliding_window": 90}, "sliding_window of 90"),
+        ("ministral", SHAPE | {"sliding_window": 90, "layer_types": ["full_attention", "sliding_attention"]}, "of 90"),
+        ("qwen2", SHAPE | {"use_sliding_window": True, "sliding_window": 90, "max_window_layers": 1}, "of 90"),
+        ("llama", SHAPE | {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 500.0}}, "dynamic"),
+        ("gpt2", GPT2 | {"scale_attn_by_inverse_layer_idx": True}, "learned only"),
+        ("gpt2", GPT2 | {"scale_attn_weights": False}, "learned only"),
+    ],
+)
+def test_near_relatives_are_exact_or_refused(
+    depthroute: Run, refused: Callable[..., str], fixtures: Path, tmp_path: Path, kind: str, fields: dict[str, Any], limit: str | None
+) -> None:
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(kind, **fields, initializer_range=0.2)
+    stock = AutoModelForCausalLM.from_config(config).eval()
+    stock.save_pretrained(tmp_path / "stock")
+    assert_equal_predictions(depthroute, tmp_path / "stock")
+    long_row = torch.tensor([TOKENS * 3])
+    if limit:
+        assert limit in refused("score", tmp_path / "stock", "--input", "-", input=json.dumps({"tokens": TOKENS * 3}))
+    # What is saved is the same model, also past the rows that are computed here.
+    saved = AutoModelForCausalLM.from_pretrained(train(depthroute, fixtures, tmp_path / "run", "--from", tmp_path / "stock", "--lr", 0))
+    rows = long_row[:, : config.max_position_embeddings + (10 if kind == "llama" else 0)]
+    torch.testing.assert_close(saved(rows).logits, stock(rows).logits)

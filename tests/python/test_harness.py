@@ -83,3 +83,10 @@ def test_the_harness_knows_the_papers_tasks():
     names = yaml.safe_load(PAPER_TASKS.read_text())["tasks"]
     assert len(names) == 9
     assert set(names) <= set(TaskManager().all_tasks)
+
+
+def test_a_model_without_a_tokenizer_is_refused(model):
+    (model / "tokenizer.json").unlink()
+    result = subprocess.run([sys.executable, "-m", "depthroute.harness", model], capture_output=True, text=True, check=False)
+    assert result.returncode == 1
+    assert "has no tokenizer" in result.stderr

@@ -72,7 +72,7 @@ class Retrofits : public ::testing::TestWithParam<Backbone> {
     RunPlan plan;
     plan.model = config;
     plan.model.variant = retrofit(name).after;
-    plan.from = folder.path();
+    plan.from = std::make_shared<const StartingPoint>(folder.path());
     plan.placement.trainable = true;
     plan.settings.schedule = {.steps = 12, .peak = 4e-2};
     plan.settings.micro_batch = rows.size(0);

@@ -200,7 +200,7 @@ TEST(Metrics, ResumingDropsLaterAndTornRows) {
   EXPECT_EQ(summary.loss, 2);
   EXPECT_EQ(summary.held_out_loss, 2.5);
   EXPECT_EQ(summary.tokens_per_second, 75);
-  EXPECT_THAT([&] { summarize_metrics(file, 3); }, fails_with("ends at step 2"));
+  EXPECT_EQ(summarize_metrics(file, 3).steps, 2);
 }
 
 TEST(Metrics, LayersAreRecordedEverLessOften) {

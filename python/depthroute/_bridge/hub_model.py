@@ -15,14 +15,6 @@ from . import Request, ScriptError, Send
 from .hub import explaining_failures
 
 CONFIG_FILES = ["config.json", "generation_config.json"]
-TOKENIZER_FILES = [
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "additional_chat_templates/*.jinja",
-]
 VOCAB_AND_MERGES = ["vocab.json", "merges.txt"]
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 
@@ -86,9 +78,10 @@ def run(request: Request, send: Send) -> None:
             for name in shards:
                 require(folder / name)
     else:
-        names = TOKENIZER_FILES if part == "tokenizer" else CONFIG_FILES
-        folder = fetch(names + TOKENIZER_FILES if part == "all_but_weights" else names)
-        if part != "config" and not (folder / TOKENIZER_FILES[0]).exists():
+        tokenizer_files = ["tokenizer.json", *request["tokenizer_companions"]]
+        names = tokenizer_files if part == "tokenizer" else CONFIG_FILES
+        folder = fetch(names + tokenizer_files + request["other_companions"] if part == "all_but_weights" else names)
+        if part == "tokenizer" and not (folder / names[0]).exists():
             # These name no rules, so the config may have to tell the tokenizer's class.
             fetch(VOCAB_AND_MERGES + CONFIG_FILES[:1])
         if part != "tokenizer" or not all((folder / name).exists() for name in VOCAB_AND_MERGES):

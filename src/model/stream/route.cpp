@@ -5,6 +5,8 @@
 #include <memory>
 #include <utility>
 
+#include <algorithm>
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "model/mixing.h"
 #include "model/stream/pathway.h"
@@ -266,6 +268,12 @@ PathwayDefinition route_pathway() {
               {.when = "read=add", .options = "gate=true"},
               {.when = "read=replace,sources=outputs", .rescales = true},
               {.when = "read=replace,sources=blocks", .rescales = true},
+          },
+      .scopes = {{"blocks", {"sources=blocks", "sources=published-blocks"}}, {"partial", {"sources=blocks,read=add"}}},
+      .normalize =
+          [](Options& options, int64_t layers) {
+            const int64_t blocks = std::min(options.integer("blocks"), layers);
+            options.set("blocks", std::to_string(divide_up(layers, divide_up(layers, blocks))));
           },
       .make_stream = construct<StreamPathway, Route>,
   };

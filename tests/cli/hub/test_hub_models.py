@@ -139,3 +139,12 @@ def test_the_real_hub(program, tmp_path):
     if "cannot be reached" in result.stderr:
         pytest.skip(result.stderr)
     assert json.loads(result.stdout) == {"tokens": [15496, 995]}
+
+
+def test_companions_are_kept_and_an_adapter_is_seen(depthroute, refused, hub, files, tmp_path):
+    companions = {name: name.encode() for name in ("LICENSE", "tokenizer.model", "additional_chat_templates/a.jinja")}
+    hub.publish("lab/tiny", files | companions)
+    depthroute("convert", "lab/tiny", "--variant", "delta", "--out", tmp_path / "out", env=hub.env)
+    assert {name: (tmp_path / "out" / name).read_bytes() for name in companions} == companions
+    hub.publish("lab/tuned", files | {"adapter_config.json": b"{}"})
+    assert "adapters are not applied" in refused("score", "lab/tuned", "--input", "-", input=ROW, env=hub.env)

@@ -1,0 +1,73 @@
+#include "study/idle_settings.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "base/error.h"
+#include "base/progress.h"
+
+namespace depthroute {
+namespace {
+
+using Points = std::vector<PlannedPoint>;
+
+// Why the setting changes none of the rows from `first` up to `end` that have it, at any point.
+std::optional<std::string> why_idle(const std::string& setting, const Points& points, size_t first, size_t end) {
+  std::optional<std::string> reason;
+  for (const PlannedPoint& point : points) {
+    for (size_t index = first; index < end; ++index) {
+      reason = why_without_effect(setting, point.rows[index].plan);
+      if (!reason) return reason;
+    }
+  }
+  return reason;
+}
+
+// An earlier row that has other options, and yet the same model and settings at every point.
+std::optional<size_t> find_twin(const Points& points, size_t index) {
+  for (size_t earlier = 0; earlier < index; ++earlier) {
+    const auto is_twin = [&](const PlannedPoint& point) {
+      const ModelConfig& one = point.rows[earlier].plan.model;
+      const ModelConfig& other = point.rows[index].plan.model;
+      return point.rows[earlier].settings == point.rows[index].settings &&
+             one.variant.full_name() != other.variant.full_name() &&
+             one.variant.name_at_depth(one.layers) == other.variant.name_at_depth(other.layers);
+    };
+    if (std::ranges::all_of(points, is_twin)) return earlier;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void require_settings_apply(Points& points, const Design& design, const Path& folder) {
+  const PlannedPoint& first = points.front();
+  const auto was_begun = [&](size_t index) {
+    const PlannedRow& row = first.rows[index];
+    return !folder.empty() && std::filesystem::exists(folder / first.run_folder(row, 0).parent_path());
+  };
+  for (const std::string& setting : first.rows.front().plan.typed) {
+    const auto reason = was_begun(0) ? std::nullopt : why_idle(setting, points, 0, first.rows.size());
+    if (reason) fail("--", setting, " has no effect on any row: ", *reason);
+  }
+  // Backwards, so that the rows still to come keep their places.
+  for (size_t index = first.rows.size() - 1; index > 0; --index) {
+    if (was_begun(index)) continue;
+    const RowSpec& spec = design.rows[index];
+    spec.variant.require_options_apply();
+    for (const Setting& own : spec.settings) {
+      const auto reason = why_idle(own.name, points, index, index + 1);
+      if (reason) fail("variant '", spec.name, "': ", own.name, " has no effect: ", *reason);
+    }
+    const std::optional<size_t> twin = find_twin(points, index);
+    if (!twin) continue;
+    const std::string likeness =
+        concat("at this depth '", spec.name, "' is the same model as '", first.rows[*twin].name, "'");
+    require(spec.is_swept, likeness, "; leave one of them out");
+    notify(concat(likeness, ", so it is left out"));
+    for (PlannedPoint& point : points) point.rows.erase(point.rows.begin() + static_cast<std::ptrdiff_t>(index));
+  }
+}
+
+}  // namespace depthroute
