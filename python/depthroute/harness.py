@@ -49,7 +49,9 @@ def main() -> None:
     # transformers would make up an empty tokenizer, under which every text has no tokens and a perplexity of 1.
     names_tokenizer = any(re.search(r"""\btokenizer["']?\s*[=:]""", flag) for flag in flags)
     if Path(model).is_dir() and not names_tokenizer and not _has_tokenizer(model):
-        sys.exit(f"depthroute: error: {model!r} has no tokenizer; name that of its data with --model_args tokenizer=NAME")
+        sys.exit(
+            f"depthroute: error: {model!r} has no tokenizer; name that of its data with --model_args tokenizer=NAME"
+        )
     sys.argv[1:] = ["run", "--config", str(PAPER_TASKS), "--model_args", json.dumps({"pretrained": model}), *flags]
     cli_evaluate()
 

@@ -4,7 +4,6 @@
 #include <iomanip>
 #include <map>
 
-#include <torch/headeronly/version.h>
 #include "base/error.h"
 #include "base/strings.h"
 #include "checkpoint/config_json.h"
@@ -114,7 +113,7 @@ Json describe_run(const RunPlan& plan, const Dataset& data) {
   description["data"]["train"] = describe_tokens(data.train);
   if (data.held_out) description["data"]["held_out"] = describe_tokens(*data.held_out);
   if (plan.from) description["from"] = plan.from->describe();
-  description["runtime"]["versions"] = {{"depthroute", DEPTHROUTE_VERSION}, {"torch", TORCH_VERSION}};
+  description["runtime"]["versions"] = {{"depthroute", DEPTHROUTE_VERSION}, {"torch", DEPTHROUTE_TORCH_VERSION}};
   return description;
 }
 

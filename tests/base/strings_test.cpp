@@ -6,8 +6,8 @@
 #include <bit>
 #include <cmath>
 
-#include "base/random.h"
 #include "base/printable.h"
+#include "base/random.h"
 
 namespace depthroute {
 namespace {

@@ -121,7 +121,7 @@ TEST(ConfigJson, RefusesByNameWhatItCannotCompute) {
       {R"("model_type": "gpt2", "num_attention_heads": 5)", "5 heads share evenly"},
       {R"("hidden_act": "gelu")", "hidden_act 'gelu'"},
       {R"("is_causal": false)", "is_causal"},
-      
+
       {R"("layer_types": ["full_attention", "sliding_attention"])", "layer_types"},
       {R"("quantization_config": {"bits": 4})", "quantization_config"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor"},

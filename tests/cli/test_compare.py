@@ -331,12 +331,16 @@ def test_so_do_those_of_runs_without_a_result_file(depthroute, command, study, t
         shutil.rmtree(run / "checkpoints")
     else:
         (run / "metrics.jsonl").write_text("".join((run / "metrics.jsonl").read_text().splitlines(keepends=True)[:-3]))
-    assert depthroute(*command, "--out", copy, "--variants", "delta", "--seeds", 2).stderr.count("already finished") == 4
+    assert (
+        depthroute(*command, "--out", copy, "--variants", "delta", "--seeds", 2).stderr.count("already finished") == 4
+    )
     assert losses(results(copy)["variants"][1]) == pytest.approx(losses(results(study)["variants"][1]), abs=1e-6)
 
 
 def test_train_cannot_take_a_run_out_of_its_study(refused, data, study):
-    assert "--steps was 8" in refused("train", "--data", data, *SMALL, "--steps", 9, "--out", study / "baseline" / "seed-0")
+    assert "--steps was 8" in refused(
+        "train", "--data", data, *SMALL, "--steps", 9, "--out", study / "baseline" / "seed-0"
+    )
 
 
 @pytest.mark.parametrize(
@@ -375,7 +379,21 @@ def test_a_sweeps_new_points_must_have_its_data(depthroute, refused, command, da
 def test_a_report_hides_the_home_folder_and_names_cannot_steer_the_terminal(depthroute, data, tmp_path):
     home = tmp_path / "a-private-login"
     odd = shutil.copytree(data, home / "da\x1b[2J\u202e\x9bta")
-    words = ["--data", odd, *SMALL, "--steps", 1, "--warmup", 0, "--variants", "delta", "--seeds", 1, "--out", odd / "study"]
+    words = [
+        "--data",
+        odd,
+        *SMALL,
+        "--steps",
+        1,
+        "--warmup",
+        0,
+        "--variants",
+        "delta",
+        "--seeds",
+        1,
+        "--out",
+        odd / "study",
+    ]
     for flags in ([], ["--json"]):
         result = depthroute("compare", *words, *flags, env=os.environ | {"HOME": str(home)})
         assert not set("\x1b\u202e\x9b") & set(result.stdout + result.stderr)

@@ -62,13 +62,17 @@ def test_refuses_a_token_outside_the_vocabulary(refused: Refuse, model: Path, tm
 
 def test_the_same_weights_get_one_figure_under_any_name(depthroute: Run, model: Path, tmp_path: Path) -> None:
     data, run = model / "tokens.bin", tmp_path / "run"
-    depthroute("train", "--from", model, "--data", data, "--out", run, "--steps", 1, "--length", 9, "--batch", 1, "--lr", 0)
+    depthroute(
+        "train", "--from", model, "--data", data, "--out", run, "--steps", 1, "--length", 9, "--batch", 1, "--lr", 0
+    )
     names = [model, run, run / "model", run / "checkpoints" / "step-000001"]
     assert len({depthroute("eval", name, "--data", data, "--json").stdout for name in names}) == 1
 
 
 @pytest.mark.parametrize("command", ["eval", "inspect", "train", "compare"])
-def test_tokens_that_name_no_tokenizer_need_vouching(depthroute: Run, refused: Refuse, model: Path, tmp_path: Path, command: str) -> None:
+def test_tokens_that_name_no_tokenizer_need_vouching(
+    depthroute: Run, refused: Refuse, model: Path, tmp_path: Path, command: str
+) -> None:
     data = write_tokens(tmp_path / "data" / "a_train_1.bin", [1, 2] * 20).parent
     write_tokens(data / "a_val_1.bin", [1, 2] * 5)
     trains = ["--from", model, "--out", tmp_path / "out", "--steps", 1, "--batch", 1]
@@ -81,7 +85,9 @@ def test_tokens_that_name_no_tokenizer_need_vouching(depthroute: Run, refused: R
         assert "already finished" in depthroute(*words).stderr
 
 
-def test_a_file_of_a_prepared_folder_has_its_tokenizer(depthroute: Run, refused: Refuse, model: Path, tmp_path: Path) -> None:
+def test_a_file_of_a_prepared_folder_has_its_tokenizer(
+    depthroute: Run, refused: Refuse, model: Path, tmp_path: Path
+) -> None:
     (tmp_path / "text.txt").write_text("the quick brown fox\n" * 100)
     depthroute("prepare", tmp_path / "text.txt", "--tokenizer", model, "--out", tmp_path / "own")
     depthroute("eval", model, "--data", tmp_path / "own" / "tokens_train_000000.bin")

@@ -19,7 +19,21 @@ def update(file, **changes):
 
 
 def one_step(model, out):
-    return ["train", "--from", model, "--data", model / "tokens.bin", "--out", out, "--steps", 1, "--batch", 1, "--length", 8]
+    return [
+        "train",
+        "--from",
+        model,
+        "--data",
+        model / "tokens.bin",
+        "--out",
+        out,
+        "--steps",
+        1,
+        "--batch",
+        1,
+        "--length",
+        8,
+    ]
 
 
 def test_an_adapter_or_a_models_own_code_is_refused(depthroute, refused, model):
@@ -48,11 +62,15 @@ def test_the_config_and_the_companions_are_kept(depthroute, model, tmp_path, com
     for name in files:
         (model / name).write_text(name)
     out = tmp_path / "out"
-    depthroute(*(["convert", model, "--out", out] if command == "convert" else one_step(model, out)), "--variant", "delta")
+    depthroute(
+        *(["convert", model, "--out", out] if command == "convert" else one_step(model, out)), "--variant", "delta"
+    )
     saved = out if command == "convert" else out / "model"
     assert keys.items() <= read(saved / "config.json").items()
     assert not {"architectures", "_name_or_path"} & read(saved / "config.json").keys()
-    assert all((saved / name).read_bytes() == (model / name).read_bytes() for name in [*files, "generation_config.json"])
+    assert all(
+        (saved / name).read_bytes() == (model / name).read_bytes() for name in [*files, "generation_config.json"]
+    )
 
 
 def test_a_tuned_model_stops_at_the_token_that_ended_its_documents(depthroute, model, tmp_path):

@@ -329,7 +329,9 @@ def test_a_study_never_mixes_starting_models(program, depthroute, command, copy,
     start = copy / "model" if through_link else shutil.copytree(copy / "model", tmp_path / "start")
     words = ["compare", "--from", start, *command[1:3], "--out", tmp_path / "study", "--variants", "baseline@clip=1"]
     words += ["--seeds", 1, "--steps", STEPS, "--batch", 4, "--length", 32, "--eval-every", 1, "--threads", 1]
-    with subprocess.Popen([program, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
+    with subprocess.Popen(
+        [program, *map(str, words)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as job:
         freeze_when(job, lambda: steps_logged(tmp_path / "study" / "baseline" / "seed-0") >= 1)
         depthroute(*command, "--out", copy, "--steps", STEPS + 5)
         if not through_link:

@@ -164,7 +164,13 @@ GPT2 = {"vocab_size": 61, "n_embd": 32, "n_layer": 3, "n_head": 4, "n_positions"
     ],
 )
 def test_near_relatives_are_exact_or_refused(
-    depthroute: Run, refused: Callable[..., str], fixtures: Path, tmp_path: Path, kind: str, fields: dict[str, Any], limit: str | None
+    depthroute: Run,
+    refused: Callable[..., str],
+    fixtures: Path,
+    tmp_path: Path,
+    kind: str,
+    fields: dict[str, Any],
+    limit: str | None,
 ) -> None:
     torch.manual_seed(0)
     config = AutoConfig.for_model(kind, **fields, initializer_range=0.2)
@@ -175,6 +181,8 @@ def test_near_relatives_are_exact_or_refused(
     if limit:
         assert limit in refused("score", tmp_path / "stock", "--input", "-", input=json.dumps({"tokens": TOKENS * 3}))
     # What is saved is the same model, also past the rows that are computed here.
-    saved = AutoModelForCausalLM.from_pretrained(train(depthroute, fixtures, tmp_path / "run", "--from", tmp_path / "stock", "--lr", 0))
+    saved = AutoModelForCausalLM.from_pretrained(
+        train(depthroute, fixtures, tmp_path / "run", "--from", tmp_path / "stock", "--lr", 0)
+    )
     rows = long_row[:, : config.max_position_embeddings + (10 if kind == "llama" else 0)]
     torch.testing.assert_close(saved(rows).logits, stock(rows).logits)

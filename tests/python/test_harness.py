@@ -87,6 +87,8 @@ def test_the_harness_knows_the_papers_tasks():
 
 def test_a_model_without_a_tokenizer_is_refused(model):
     (model / "tokenizer.json").unlink()
-    result = subprocess.run([sys.executable, "-m", "depthroute.harness", model], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [sys.executable, "-m", "depthroute.harness", model], capture_output=True, text=True, check=False
+    )
     assert result.returncode == 1
     assert "has no tokenizer" in result.stderr
