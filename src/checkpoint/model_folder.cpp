@@ -130,9 +130,10 @@ void check_unused(const Path& folder, const std::vector<std::string>& unused, co
     if (is_inside && !is_cut_off && !known.contains(name)) unknown.push_back(names.back());
   }
   const std::string variant = config.variant.short_name();
-  require(unknown.empty(), folder, " holds ", list_tensors(unknown), " that '", variant,
-          "' does not use, so it is another model; name its own variant with --variant, or correct its ",
-          kModelConfigFile);
+  require(
+      unknown.empty(), folder, " holds ", list_tensors(unknown), " that '", variant,
+      "' does not use, so it is another model; name its own variant with --variant, as to `convert`, or correct its ",
+      kModelConfigFile);
   warn(concat(folder, ": '", variant, "' does not use ", list_tensors(names)));
 }
 

@@ -93,12 +93,15 @@ std::optional<std::string> why_without_effect(const std::string& setting, const 
   if (setting == "lr" && rates.pathway_peak && !trains_any(std::not_fn(in_pathway))) {
     return "the backbone is frozen, and --pathway-lr is the rate of all else";
   }
-  if (setting != "lr-scale") return std::nullopt;
-  for (const RateScale& scale : rates.scales) {
-    if (!trains_any([&scale](const TensorSpec& spec) { return scale.pattern.matches(spec); })) {
-      return concat("no tensor that trains matches '", scale.pattern.text(), "'");
-    }
+  if (setting == "weight-decay" && !trains_any([](const TensorSpec& spec) { return spec.decays; })) {
+    return "no tensor that trains takes weight decay";
   }
+  const auto is_scaled = [&rates](const TensorSpec& spec) {
+    return std::ranges::any_of(rates.scales, [&spec](const RateScale& scale) { return scale.pattern.matches(spec); });
+  };
+  // A retrofit may yet add the tensors that the patterns mean.
+  const bool is_known = !plan.from || std::ranges::any_of(tensor_table(plan.model), is_scaled);
+  if (setting == "lr-scale" && is_known && !trains_any(is_scaled)) return "it matches no tensor that trains";
   return std::nullopt;
 }
 

@@ -56,6 +56,13 @@ bool was_finished(const Json& stored, int64_t steps, const Path& folder) {
   return has_last_step && std::filesystem::is_symlink(folder / "model");
 }
 
+// A run that finished at `steps` is finished still, if a later try at more steps has saved none.
+bool takes_back_extension(const Json& stored, int64_t steps, const Path& folder) {
+  const std::optional<RunResult> result = RunResult::read(folder);
+  return result && result->metrics.steps == steps && latest_checkpoint(folder).value_or(Checkpoint()).step <= steps &&
+         JsonFields(stored, (folder / "run.json").string()).object("settings").get<int64_t>("steps") > steps;
+}
+
 // If the log has lost the last validation, the `last` checkpoint is validated again.
 void record_result(const RunPlan& plan, const Dataset& data, const Path& folder,
                    const std::optional<Checkpoint>& last) {
@@ -114,10 +121,17 @@ struct ResumePoint {
   bool is_finished = false;
 };
 
-ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, const WorkFolder& work, const Path& folder) {
-  const std::optional<Json>& stored = work.stored_manifest();
+ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, WorkFolder& work, const Path& folder) {
+  std::optional<Json> stored = work.stored_manifest();
   if (!stored) return {std::nullopt, describe_run(plan, data)};
+
+  const bool takes_back = takes_back_extension(*stored, plan.settings.schedule.steps, folder);
+  if (takes_back) stored->at("settings")["steps"] = plan.settings.schedule.steps;
   const Json description = continue_stored_run(plan, data, *stored, folder);
+  if (takes_back) {
+    const MetricsLog trimmed(folder, plan.settings.schedule.steps);
+    work.write_manifest(*stored);
+  }
   const auto stored_steps =
       JsonFields(*stored, (folder / "run.json").string()).object("settings").get<int64_t>("steps");
   const Schedule& schedule = plan.settings.schedule;

@@ -351,6 +351,8 @@ def test_train_cannot_take_a_run_out_of_its_study(refused, data, study):
         (["delta-block:blocks=2", "delta-block:blocks=7"], "is the same model as"),
         (["resformer@pathway-lr=1", "delta"], "pathway-lr has no effect"),
         (["baseline@schedule=constant@final-lr-ratio=0"], "final-lr-ratio has no effect"),
+        (["delta@freeze=backbone@weight-decay=0"], "weight-decay has no effect"),
+        (["baseline@lr-scale=pathway=2", "delta"], "lr-scale has no effect"),
         (["resformer", "--pathway-lr", 1], "--pathway-lr has no effect on any row"),
         (["resformer", "--sweep", "pathway-lr=1,2"], "--pathway-lr has no effect on any row"),
         (["delta", "--sweep", "blocks=1,2"], "--sweep blocks has no effect"),

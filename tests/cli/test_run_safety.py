@@ -266,6 +266,13 @@ def test_a_forgotten_steps_flag_does_not_reopen_a_run(refused, command, copy):
     assert f"--steps was {STEPS}" in refused(*command[:at], *command[at + 2 :], "--out", copy)
 
 
+def test_an_extension_that_saved_nothing_leaves_the_run_finished(depthroute, refused, command, unbroken, copy):
+    refused(*command, "--out", copy, "--steps", STEPS + 5, **limited(resource.RLIMIT_FSIZE, 100_000))
+    assert json.loads((copy / "run.json").read_text())["settings"]["steps"] == STEPS + 5
+    assert "already finished" in depthroute(*command, "--out", copy).stderr
+    assert outcome(copy) == outcome(unbroken)
+
+
 def test_a_run_records_the_versions_that_trained_it(depthroute, command, copy):
     manifest = json.loads((copy / "run.json").read_text())
     versions = manifest["runtime"]["versions"]
