@@ -49,7 +49,7 @@ struct ModelConfig {
   double eps = 1e-6;
   double init_std = 0.02;
   RopeConfig rope;
-  std::optional<SlidingWindow> window;
+  std::optional<SlidingWindow> window = {};
   bool scale_by_head_width = true;  // GPT-2's scale_attn_weights
   bool scale_by_layer = false;      // and scale_attn_by_inverse_layer_idx
   Variant variant;
