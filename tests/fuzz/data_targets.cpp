@@ -22,6 +22,7 @@ bool accepts_tokenizer(std::string_view input, const Path& folder) {
     for (const Token token : tokenizer.encode_plain(text, /*continues=*/true)) {
       expect(token >= 0 && token < tokenizer.size(), "text gives ids of the vocabulary");
     }
+    expect(!tokenizer.difference_from(tokenizer), "a tokenizer is the same as itself");
     StreamingDecoder decoder(tokenizer);
     for (const Token token : tokenizer.encode(text)) expect(is_utf8(decoder.push(token)), "decoded text is UTF-8");
     expect(is_utf8(decoder.finish()), "decoded text is UTF-8");
@@ -43,7 +44,8 @@ std::vector<std::string> tokenizer_seeds(const Path& /*folder*/) {
       {"type": "Split", "pattern": {"String": "."}, "behavior": "MergedWithPrevious", "invert": false},
       {"type": "Split", "pattern": {"Regex": "x*"}, "behavior": "Removed"},
       {"type": "Digits", "individual_digits": true},
-      {"type": "ByteLevel", "add_prefix_space": true, "use_regex": false}]}})json");
+      {"type": "ByteLevel", "add_prefix_space": true, "use_regex": false},
+      {"type": "Punctuation", "behavior": "Contiguous"}]}})json");
   const std::string pieces = changed(R"json({
     "added_tokens": [{"content": "<s>", "special": true}, {"content": "in", "single_word": true, "normalized": true},
                      {"content": "e ", "lstrip": true, "rstrip": true}],
@@ -143,7 +145,7 @@ std::vector<std::string> json_lines_seeds(const Path& /*folder*/) {
   std::string wide = "\xFF\xFE";
   for (const char letter : first + "\r\n") wide += {letter, '\0'};
   return {first + "\n" + second + "\n", "\xEF\xBB\xBF" + first + "\r\n\r\n" + second,
-          "[\n  " + first + ",\n  " + second + "\n]", wide, "{\"tokens\":[1,2.0,35]}\n{\"text\":\"a\xE9\"}\n"};
+          "[\n  " + first + ",\n  " + second + "\n]", wide, "{\"tokens\":[1,2.0,35]}\n{\"text\":\"aé\"}\n"};
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import file_exists, snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from tqdm import tqdm
 
 from . import Request, ScriptError, Send
@@ -24,6 +25,8 @@ TOKENIZER_FILES = [
     "additional_chat_templates/*.jinja",
 ]
 VOCAB_AND_MERGES = ["vocab.json", "merges.txt"]
+# What a model that is made from this one keeps, and what shows that the weights are not all of it.
+COMPANIONS = ["tokenizer*", *VOCAB_AND_MERGES, "*chat_template*", "LICENSE*", "NOTICE*", "adapter_config.json"]
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
@@ -85,6 +88,9 @@ def run(request: Request, send: Send) -> None:
             fetch([glob.escape(name) for name in shards], tqdm_class=bar)
             for name in shards:
                 require(folder / name)
+        # A cache that lacks them still serves without the Hub.
+        with explaining_failures(prefix, repo, "model"), suppress(LocalEntryNotFoundError):
+            snapshot_download(repo, revision=request["revision"], allow_patterns=COMPANIONS, ignore_patterns="*/*")
     else:
         names = TOKENIZER_FILES if part == "tokenizer" else CONFIG_FILES
         folder = fetch(names + TOKENIZER_FILES if part == "all_but_weights" else names)

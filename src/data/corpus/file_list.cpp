@@ -77,6 +77,7 @@ class Walker {
       root_ = fs::canonical(path);
       hidden_link_.reset();
       add_folder(path, Path(), status, include_.empty());
+      if (files_.empty()) tally_->add("skipped as a folder with no file to read", path);
       keep_one_split(path);
       if (hidden_link_ && std::ranges::all_of(files_, is_named_as_paperwork, &CorpusFile::path)) {
         fail(path, " holds no corpus of its own, and ", *hidden_link_,

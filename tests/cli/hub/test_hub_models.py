@@ -62,6 +62,13 @@ def test_a_run_resumes_from_its_commit_after_the_branch_moves(depthroute, hub, f
     assert hub.requests == []
 
 
+def test_a_converted_model_keeps_the_licence_and_the_tokenizers_files(depthroute, hub, files, tmp_path):
+    kept = {name: name.encode() for name in ("LICENSE", "tokenizer.model", "additional_chat_templates/tools.jinja")}
+    hub.publish("lab/tiny", files | kept)
+    depthroute("convert", "lab/tiny", "--variant", "delta", "--out", tmp_path / "out", env=hub.env)
+    assert {name: (tmp_path / "out" / name).read_bytes() for name in kept} == kept
+
+
 def test_local_paths_never_reach_the_hub(depthroute, refused, hub, model, tmp_path):
     (tmp_path / "lab").mkdir()
     model.rename(tmp_path / "lab" / "tiny")
