@@ -32,9 +32,12 @@ void tokenize(const TokenizeFlags& given) {
   if (given.text) {
     return print_tokens(chat ? chat->encode_user_message(*given.text, "--text") : tokenizer.encode(*given.text));
   }
+  bool has_rows = false;
   for_each_json_row(*given.input, given.encoding, [&](const JsonFields& fields) {
     print_tokens(chat ? chat->encode_row(fields) : tokenizer.encode(fields.get<std::string>("text")));
+    has_rows = true;
   });
+  require(has_rows, *given.input, R"( holds no rows; write one a line, such as {"text": "Hello"})");
 }
 
 std::function<void()> declare_tokenize(Flags& flags) {

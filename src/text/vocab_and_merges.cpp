@@ -1,5 +1,7 @@
 #include "text/vocab_and_merges.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
@@ -26,8 +28,11 @@ std::string class_of(const JsonFields& config, const Path& folder) {
 }
 
 Json read_merges_file(const Path& file) {
+  std::string text = read_text_file(file, kLargestTokenizerFile);
+  require(!text.empty(), file, " is empty");
+  std::ranges::replace(text, '\r', '\n');
   Json merges = Json::array();
-  for (const std::string& line : split(read_text_file(file, kLargestTokenizerFile), '\n')) {
+  for (const std::string& line : split(text, '\n')) {
     if (!trim(line).empty() && !line.starts_with("#version")) merges.push_back(trim(line));
   }
   return merges;

@@ -347,6 +347,7 @@ def test_an_unsupported_component_is_refused_by_name(refused, tmp_path, part, co
 def test_bad_arguments_are_refused(refused, tmp_path, folder):
     assert "--text or --input" in refused("tokenize", folder)
     assert "--text or --input" in refused("tokenize", folder, "--text", "a", "--input", "-")
+    assert "holds no rows" in refused("tokenize", folder, "--input", "-")
     assert "has no tokenizer.json" in refused("tokenize", tmp_path, "--text", "a")
     (tmp_path / "in.jsonl").write_text('{"text": "a"}\n{"txt": "b"}\n')
     assert "in.jsonl:2: 'text' is missing" in refused("tokenize", folder, "--input", tmp_path / "in.jsonl")

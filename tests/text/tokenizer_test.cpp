@@ -247,6 +247,15 @@ TEST(TokenizerFiles, SavingNamesAClassWhereTheConfigHasNone) {
   EXPECT_THAT(config, HasSubstr(R"("eos_token": "<|endoftext|>")"));
 }
 
+TEST(TokenizerFiles, MergesMayHaveAnyLineEndsButMustBeThere) {
+  const Scratch folder;
+  folder.write("vocab.json", R"({"a": 0, "b": 1, "ab": 2, "abb": 3})");
+  folder.write("merges.txt", "#version: 0.2\ra b\r\nab b");
+  EXPECT_THAT(Tokenizer::load_if_present(folder.path())->encode("abb"), ElementsAre(3));
+  folder.write("merges.txt", "");
+  EXPECT_THAT([&] { Tokenizer::load(folder.path()); }, fails_with("merges.txt is empty"));
+}
+
 TEST(TokenizerFiles, AFolderMayHaveNoTokenizer) {
   const Scratch folder;
   EXPECT_FALSE(Tokenizer::load_if_present(folder.path()).has_value());
