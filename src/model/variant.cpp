@@ -124,6 +124,10 @@ Variant Variant::parse_typed(std::string_view text) {
 }
 
 void Variant::require_options_apply() const {
+  if (const auto problem = idle_option()) fail(*problem);
+}
+
+std::optional<std::string> Variant::idle_option() const {
   for (const auto& choice : {stream, attention}) {
     if (!choice) continue;
     const Options& options = choice->options;
@@ -132,9 +136,10 @@ void Variant::require_options_apply() const {
     for (const auto& [name, value] : options.values()) {
       const std::optional<std::string> condition = choice->unmet_condition(name);
       if (!condition || !options.was_set(name)) continue;
-      fail("variant '", short_name(), "': option '", name, "' has no effect without ", *condition, "; leave it out");
+      return concat("variant '", short_name(), "': option '", name, "' has no effect without ", *condition, "; leave it out");
     }
   }
+  return std::nullopt;
 }
 
 std::string Variant::name_at_depth(int64_t layers) const {

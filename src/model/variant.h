@@ -28,7 +28,9 @@ struct Variant {
   // The same for a name that the user has typed, which must pass require_options_apply.
   static Variant parse_typed(std::string_view text);
 
-  // Fails if an option was set that has no effect. A full name, as files store it, sets them all and passes.
+  // Says which option was set and has no effect, if any. A full name, as files store it, sets them all and has none.
+  std::optional<std::string> idle_option() const;
+  // Fails if there is one.
   void require_options_apply() const;
   // Equal for variants that make the same model at this depth. The variant must be valid at it.
   std::string name_at_depth(int64_t layers) const;

@@ -23,7 +23,7 @@ std::string option_name(const std::string& swept) {
 
 RowSpec parse_row(std::string_view text, const Names& flags) {
   const Names parts = split(text, '@');
-  RowSpec row{std::string(trim(text)), Variant::parse(parts.front()), {}};
+  RowSpec row{std::string(trim(text)), Variant::parse(parts.front()), {}, {}};
   for (size_t index = 1; index < parts.size(); ++index) {
     const std::string_view part = parts[index];
     const size_t equals = part.find('=');
@@ -86,9 +86,8 @@ std::string without_idle_options(const std::string& name, const Names& swept) {
   return join(pathways, "+") + name.substr(variant.size());
 }
 
-void add_row(std::vector<RowSpec>& rows, std::string_view name, const Names& flags, bool is_swept = false) {
-  if (std::ranges::count(rows, trim(name), &RowSpec::name) == 0)
-    rows.emplace_back(parse_row(name, flags)).is_swept = is_swept;
+void add_row(std::vector<RowSpec>& rows, std::string_view name, std::string_view typed, const Names& flags) {
+  if (std::ranges::count(rows, trim(name), &RowSpec::name) == 0) rows.emplace_back(parse_row(name, flags)).typed = trim(typed);
 }
 
 // A row that lacks the options, as the baseline does, stays one row and is trained once.
@@ -109,7 +108,7 @@ std::vector<RowSpec> spread_over(const std::vector<RowSpec>& rows, const Axis& a
     for (const Settings& options : axis.values) {
       const std::string name = row_with(row.name, options);
       has_changed = has_changed || name != row.name;
-      add_row(spread, name, flags, row.is_swept || name != row.name);
+      add_row(spread, name, row.typed, flags);
     }
   }
   const bool has_flag = std::ranges::find_first_of(axis.names, flags) != axis.names.end();
@@ -122,8 +121,8 @@ std::vector<RowSpec> spread_over(const std::vector<RowSpec>& rows, const Axis& a
 
 Design Design::parse(const Names& variants, const Names& sweeps, const Names& flags) {
   Design design;
-  add_row(design.rows, "baseline", flags);
-  for (const std::string& name : variants) add_row(design.rows, name, flags);
+  add_row(design.rows, "baseline", "baseline", flags);
+  for (const std::string& name : variants) add_row(design.rows, name, name, flags);
   Names swept_options;
   for (const Axis& axis : parse_axes(sweeps)) {
     if (!std::ranges::all_of(axis.names, [&flags](const std::string& name) { return is_among(flags, name); })) {
@@ -142,7 +141,7 @@ Design Design::parse(const Names& variants, const Names& sweeps, const Names& fl
   // Only now, since whether an option applies may depend on another that is swept.
   std::vector<RowSpec> rows;
   for (const RowSpec& row : design.rows) {
-    add_row(rows, row.is_swept ? without_idle_options(row.name, swept_options) : row.name, flags, row.is_swept);
+    add_row(rows, row.is_swept() ? without_idle_options(row.name, swept_options) : row.name, row.typed, flags);
   }
   for (const std::string& option : swept_options) {
     const auto sets_it = [&option](const std::optional<PathwayChoice>& choice) {
@@ -150,7 +149,7 @@ Design Design::parse(const Names& variants, const Names& sweeps, const Names& fl
     };
     require(std::ranges::any_of(rows,
                                 [&](const RowSpec& row) {
-                                  return row.is_swept &&
+                                  return row.is_swept() &&
                                          (sets_it(row.variant.stream) || sets_it(row.variant.attention));
                                 }),
             "--sweep ", option, " has no effect on any of these variants");

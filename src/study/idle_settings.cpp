@@ -55,7 +55,9 @@ void require_settings_apply(Points& points, const Design& design, const Path& fo
   for (size_t index = first.rows.size() - 1; index > 0; --index) {
     if (was_begun(index)) continue;
     const RowSpec& spec = design.rows[index];
-    spec.variant.require_options_apply();
+    // It is enough that a typed option applies at one value of a sweep.
+    const auto applies = [&spec](const RowSpec& row) { return row.typed == spec.typed && !row.variant.idle_option(); };
+    if (std::ranges::none_of(design.rows, applies)) spec.variant.require_options_apply();
     for (const Setting& own : spec.settings) {
       const auto reason = why_idle(own.name, points, index, index + 1);
       if (reason) fail("variant '", spec.name, "': ", own.name, " has no effect: ", *reason);
@@ -64,7 +66,7 @@ void require_settings_apply(Points& points, const Design& design, const Path& fo
     if (!twin) continue;
     const std::string likeness =
         concat("at this depth '", spec.name, "' is the same model as '", first.rows[*twin].name, "'");
-    require(spec.is_swept, likeness, "; leave one of them out");
+    require(spec.is_swept(), likeness, "; leave one of them out");
     notify(concat(likeness, ", so it is left out"));
     for (PlannedPoint& point : points) point.rows.erase(point.rows.begin() + static_cast<std::ptrdiff_t>(index));
   }

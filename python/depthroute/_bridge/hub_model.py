@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import file_exists, snapshot_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from tqdm import tqdm
 
 from . import Request, ScriptError, Send
@@ -77,11 +78,14 @@ def run(request: Request, send: Send) -> None:
             fetch([glob.escape(name) for name in shards], tqdm_class=bar)
             for name in shards:
                 require(folder / name)
+        # A cache that lacks them still serves without the Hub.
+        with explaining_failures(prefix, repo, "model"), suppress(LocalEntryNotFoundError):
+            snapshot_download(repo, revision=request["revision"], allow_patterns=request["other_companions"], ignore_patterns="*/*")
     else:
         tokenizer_files = ["tokenizer.json", *request["tokenizer_companions"]]
         names = tokenizer_files if part == "tokenizer" else CONFIG_FILES
-        folder = fetch(names + tokenizer_files + request["other_companions"] if part == "all_but_weights" else names)
-        if part == "tokenizer" and not (folder / names[0]).exists():
+        folder = fetch(names + tokenizer_files if part == "all_but_weights" else names)
+        if part != "config" and not (folder / tokenizer_files[0]).exists():
             # These name no rules, so the config may have to tell the tokenizer's class.
             fetch(VOCAB_AND_MERGES + CONFIG_FILES[:1])
         if part != "tokenizer" or not all((folder / name).exists() for name in VOCAB_AND_MERGES):
