@@ -4,8 +4,10 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "base/strings.h"
 #include "cli/commands.h"
+#include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {
@@ -16,12 +18,14 @@ struct PrepareFlags {
 };
 
 void run_prepare(const PrepareFlags& given) {
-  const Manifest manifest = prepare(given.options);
+  PrepareOptions options = given.options;
+  if (options.tokenizer) options.tokenizer = resolve_tokenizer_folder(*options.tokenizer).string();
+  const Manifest manifest = prepare(options);
   if (given.json) {
     std::cout << manifest.to_json_line() << '\n';
     return;
   }
-  std::cout << format_splits(manifest) << "Wrote " << given.options.out << ", with a vocabulary of "
+  std::cout << format_splits(manifest) << "Wrote " << printable(given.options.out) << ", with a vocabulary of "
             << format_count(manifest.vocabulary) << ".\n";
 }
 
@@ -32,22 +36,26 @@ std::function<void()> declare_prepare(Flags& flags) {
             "Text, JSON lines (both also as .gz or .zst), Parquet, folders, or OWNER/NAME[/PATH] on the Hub; - is "
             "standard input");
   flags.add("--out", options.out, "The folder to create");
-  flags.add("--tokenizer", options.tokenizer, "Use the tokenizer of this folder or Hub model instead of training one");
+  flags.add("--tokenizer", options.tokenizer,
+            "Use the tokenizer of this folder, run or Hub model instead of training one");
   flags.add("--vocab", options.vocabulary,
             concat("Size of the byte-level BPE to train (default: ", PrepareOptions::kDefaultVocabulary, ")"),
             {257, 1 << 20});
   flags.add("--held-out", options.held_out, "Share of the text to hold out (default: 0.05, but at most 64 MB)",
             {0, 0.5});
+  flags.add("--special-tokens", options.special_tokens, "What a special token's spelling in the text becomes",
+            {"ids", "text"});
+  flags.add("--encoding", options.encoding, kEncodingHelp);
   flags.add("--text-field", options.fields.text, "The field of each record that holds its text");
   flags.add("--domain-field", options.fields.domain, "Keep a domain for each value of this field, such as meta.source");
   flags.add("--domain-per-input", options.domain_per_input, "Keep a domain for each INPUT");
   flags.add("--max-tokens", options.max_tokens, "Stop at this many training tokens, and read only what they need",
             {.least = 2});
   flags.add("--subset", options.filter.subset, "The subset (configuration) of a data set on the Hub");
-  flags.add("--split", options.filter.split, "The split of a data set on the Hub (default: train)");
+  flags.add("--split", options.filter.split, "The split of a data set or folder to read (default: train), or all");
   flags.add("--include", options.filter.include, "In folders, read only what matches these patterns, such as '*.py'");
   flags.add("--exclude", options.filter.exclude, "Leave out files and folders that match these patterns");
-  flags.add("--seed", options.seed, "Chooses the held-out documents", {.least = 0});
+  flags.add("--seed", options.seed, "Chooses the held-out documents (default: 0)", {.least = 0});
   flags.add("--threads", options.threads, "CPU threads (default: one for each core)", {1, 1024});
   flags.add("--json", given->json, "Print the result as JSON");
   flags.require("INPUT");

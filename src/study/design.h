@@ -13,6 +13,9 @@ struct RowSpec {
   std::string name;
   Variant variant;
   Settings settings;
+  std::string typed;  // its name before any sweep over options
+
+  bool is_swept() const { return name != typed; }
 };
 
 // What a study compares: every row at every point of the axes.

@@ -207,7 +207,7 @@ def test_an_unfinished_run_shows_what_it_has(depthroute, visit, copy, tmp_path):
     )
     assert page.locator(".problem").all_inner_texts() == [
         "The run is unfinished, at step 5 of 12.",
-        f"no diagnostics for {run}: it holds no model",
+        f"no diagnostics for {run}: it holds no model of its last step",
     ]
     assert traces(page, "Gradient norm")[0]["y"] == [json.loads(line)["grad_norm"] for line in lines[:5]]
 

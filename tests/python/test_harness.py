@@ -31,7 +31,7 @@ def test_the_harness_gets_the_programs_scores_and_text(depthroute, model, tmp_pa
     stock.resize_token_embeddings(36)
     stock.save_pretrained(model)
     (tmp_path / "train.bin").write_bytes(bytes([1, 0, 2, 0] * 20))
-    one_step = ["--data", tmp_path / "train.bin", "--steps", 1, "--batch", 1, "--length", 8]
+    one_step = ["--data", tmp_path / "train.bin", "--steps", 1, "--batch", 1, "--length", 8, "--trust-tokens"]
     depthroute("train", "--from", model, "--variant", "delta-block+svformer", *one_step, "--out", variant)
     (variant / "model").unlink()  # as some ways of copying a run do
     tasks.mkdir()
@@ -83,3 +83,12 @@ def test_the_harness_knows_the_papers_tasks():
     names = yaml.safe_load(PAPER_TASKS.read_text())["tasks"]
     assert len(names) == 9
     assert set(names) <= set(TaskManager().all_tasks)
+
+
+def test_a_model_without_a_tokenizer_is_refused(model):
+    (model / "tokenizer.json").unlink()
+    result = subprocess.run(
+        [sys.executable, "-m", "depthroute.harness", model], capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 1
+    assert "has no tokenizer" in result.stderr

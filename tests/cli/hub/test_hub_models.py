@@ -62,6 +62,13 @@ def test_a_run_resumes_from_its_commit_after_the_branch_moves(depthroute, hub, f
     assert hub.requests == []
 
 
+def test_a_converted_model_keeps_the_licence_and_the_tokenizers_files(depthroute, hub, files, tmp_path):
+    kept = {name: name.encode() for name in ("LICENSE", "tokenizer.model", "additional_chat_templates/tools.jinja")}
+    hub.publish("lab/tiny", files | kept)
+    depthroute("convert", "lab/tiny", "--variant", "delta", "--out", tmp_path / "out", env=hub.env)
+    assert {name: (tmp_path / "out" / name).read_bytes() for name in kept} == kept
+
+
 def test_local_paths_never_reach_the_hub(depthroute, refused, hub, model, tmp_path):
     (tmp_path / "lab").mkdir()
     model.rename(tmp_path / "lab" / "tiny")
@@ -96,6 +103,23 @@ def test_a_hub_that_cannot_be_reached(refused, hub):
     assert "HF_HUB_OFFLINE" in refused("info", "lab/tiny", env=hub.env | {"HF_HUB_OFFLINE": "1"})
 
 
+def test_offline_a_cache_without_the_weights_is_blamed_and_not_the_hub(depthroute, refused, hub, files, tmp_path):
+    hub.publish("lab/tiny", files)
+    depthroute("info", "lab/tiny", env=hub.env)
+    # As transformers leaves it: without a list of the model's files.
+    for listing in tmp_path.glob("hub-cache/hub/*/trees/*"):
+        listing.unlink()
+    hub.stop()
+    for env in (hub.env, hub.env | {"HF_HUB_OFFLINE": "1"}):
+        assert "the cache lacks" in refused("score", "lab/tiny", "--input", "-", input=ROW, env=env)
+        assert "the cache lacks" in refused("tokenize", "lab/tiny", "--text", "a", env=env)
+
+
+def test_a_tokenizer_of_vocab_and_merges(depthroute, hub):
+    hub.publish("lab/old", {"vocab.json": b'{"a": 0, "b": 1, "ab": 2}', "merges.txt": b"#version: 0.2\na b\n"})
+    assert json.loads(depthroute("tokenize", "lab/old", "--text", "aba", env=hub.env).stdout) == {"tokens": [2, 0]}
+
+
 @pytest.mark.parametrize(("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)])
 def test_an_interrupted_download_leaves_nothing(program, hub, files, tmp_path, send, number):
     hub.publish("lab/tiny", files)
@@ -122,3 +146,12 @@ def test_the_real_hub(program, tmp_path):
     if "cannot be reached" in result.stderr:
         pytest.skip(result.stderr)
     assert json.loads(result.stdout) == {"tokens": [15496, 995]}
+
+
+def test_companions_are_kept_and_an_adapter_is_seen(depthroute, refused, hub, files, tmp_path):
+    companions = {name: name.encode() for name in ("LICENSE", "tokenizer.model", "additional_chat_templates/a.jinja")}
+    hub.publish("lab/tiny", files | companions)
+    depthroute("convert", "lab/tiny", "--variant", "delta", "--out", tmp_path / "out", env=hub.env)
+    assert {name: (tmp_path / "out" / name).read_bytes() for name in companions} == companions
+    hub.publish("lab/tuned", files | {"adapter_config.json": b"{}"})
+    assert "adapters are not applied" in refused("score", "lab/tuned", "--input", "-", input=ROW, env=hub.env)
