@@ -136,7 +136,8 @@ std::optional<std::string> Variant::idle_option() const {
     for (const auto& [name, value] : options.values()) {
       const std::optional<std::string> condition = choice->unmet_condition(name);
       if (!condition || !options.was_set(name)) continue;
-      return concat("variant '", short_name(), "': option '", name, "' has no effect without ", *condition, "; leave it out");
+      return concat("variant '", short_name(), "': option '", name, "' has no effect without ", *condition,
+                    "; leave it out");
     }
   }
   return std::nullopt;

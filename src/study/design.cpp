@@ -87,7 +87,8 @@ std::string without_idle_options(const std::string& name, const Names& swept) {
 }
 
 void add_row(std::vector<RowSpec>& rows, std::string_view name, std::string_view typed, const Names& flags) {
-  if (std::ranges::count(rows, trim(name), &RowSpec::name) == 0) rows.emplace_back(parse_row(name, flags)).typed = trim(typed);
+  if (std::ranges::count(rows, trim(name), &RowSpec::name) == 0)
+    rows.emplace_back(parse_row(name, flags)).typed = trim(typed);
 }
 
 // A row that lacks the options, as the baseline does, stays one row and is trained once.

@@ -256,7 +256,9 @@ def test_every_recorded_model_keeps_its_loss_and_has_a_summary(depthroute, fixtu
 def test_batches_count_by_their_rows(depthroute, model, tmp_path):
     def layers(*rows):
         np.array([token for row in rows for token in row * 64] + [0], np.uint16).tofile(tmp_path / "val.bin")
-        result = depthroute("inspect", model, "--data", tmp_path / "val.bin", "--no-removal", "--json", "--trust-tokens")
+        result = depthroute(
+            "inspect", model, "--data", tmp_path / "val.bin", "--no-removal", "--json", "--trust-tokens"
+        )
         return np.array([layer["first_token_share"] for layer in json.loads(result.stdout)["layers"][1:]])
 
     one, other = TOKENS[:16], TOKENS[20:36]

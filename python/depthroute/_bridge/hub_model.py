@@ -80,7 +80,9 @@ def run(request: Request, send: Send) -> None:
                 require(folder / name)
         # A cache that lacks them still serves without the Hub.
         with explaining_failures(prefix, repo, "model"), suppress(LocalEntryNotFoundError):
-            snapshot_download(repo, revision=request["revision"], allow_patterns=request["other_companions"], ignore_patterns="*/*")
+            snapshot_download(
+                repo, revision=request["revision"], allow_patterns=request["other_companions"], ignore_patterns="*/*"
+            )
     else:
         tokenizer_files = ["tokenizer.json", *request["tokenizer_companions"]]
         names = tokenizer_files if part == "tokenizer" else CONFIG_FILES
