@@ -16,6 +16,8 @@ struct OptionSpec {
   std::string fallback;
   std::string help;
   std::vector<std::string> choices = {};
+  // For an option that a release lacked. Full names leave it out at its default, and so stay as they were stored.
+  bool added_later = false;
 };
 
 // A value for each of a pathway's options, in the order of its specs, checked and spelled canonically.

@@ -42,9 +42,20 @@ std::string spell(const std::string& name, const std::vector<std::string>& assig
   return assignments.empty() ? name : concat(name, ":", join(assignments, ","));
 }
 
+std::vector<std::string> options_in_full_name(const PathwayChoice& choice) {
+  const Options defaults(choice.definition->options);
+  std::vector<std::string> names;
+  for (const OptionSpec& spec : choice.definition->options) {
+    if (!spec.added_later || choice.options.text(spec.name) != defaults.text(spec.name)) names.push_back(spec.name);
+  }
+  return names;
+}
+
 std::string full_pathway_name(const PathwayChoice& choice) {
   std::vector<std::string> assignments;
-  for (const auto& [name, value] : choice.options.values()) assignments.push_back(concat(name, "=", value));
+  for (const std::string& name : options_in_full_name(choice)) {
+    assignments.push_back(concat(name, "=", choice.options.text(name)));
+  }
   return spell(choice.definition->name, assignments);
 }
 
@@ -131,7 +142,7 @@ std::optional<std::string> Variant::idle_option() const {
   for (const auto& choice : {stream, attention}) {
     if (!choice) continue;
     const Options& options = choice->options;
-    if (std::ranges::all_of(options.values(), [&](const auto& option) { return options.was_set(option.first); }))
+    if (std::ranges::all_of(options_in_full_name(*choice), [&](const auto& name) { return options.was_set(name); }))
       continue;
     for (const auto& [name, value] : options.values()) {
       const std::optional<std::string> condition = choice->unmet_condition(name);

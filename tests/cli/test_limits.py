@@ -81,7 +81,7 @@ def test_a_huge_row(score, start, repeated, count, end, message):
         ({"num_hidden_layers": 10**9, "layer_types": None}, "layers must be from 1 to 1,024"),
         ({"vocab_size": 10**12}, "vocabulary must be from 1 to 16,777,216"),
         # Within the limits, but terabytes.
-        ({"vocab_size": 2**24, "hidden_size": 2**16}, "choose a smaller model"),
+        ({"vocab_size": 2**24, "hidden_size": 2**16}, "a smaller model"),
         (
             {"model_type": "depthroute", "format_version": 1, "backbone": "qwen3", "variant": "delta+" * MEGABYTE},
             "at most 1000 characters",

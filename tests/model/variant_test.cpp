@@ -73,7 +73,9 @@ TEST(Variant, OptionsOverrideAnAlias) {
 
 TEST(Variant, FullNameSpellsOutEveryOption) {
   EXPECT_EQ(full("delta-block+svformer"),
-            "route:sources=blocks,read=add,blocks=4,partial=false,null=false,gate=false,heads=1+svformer");
+            "route:sources=blocks,read=add,blocks=4,partial=false,null=false,gate=false+svformer");
+  EXPECT_EQ(full("delta:heads=1"), full("delta"));
+  EXPECT_EQ(full("delta:heads=2"), full("delta") + ",heads=2");
 }
 
 TEST(Variant, OrderSpacesAndSpellingsOfNumbersDoNotMatter) {

@@ -282,7 +282,11 @@ PathwayDefinition route_pathway() {
               {"partial", OptionKind::boolean, "false", "also read the unfinished block (sources=blocks)"},
               {"null", OptionKind::boolean, "false", "also read a learned source (read=add)"},
               {"gate", OptionKind::boolean, "false", "scale the readout by a learned gate that starts at 0 (read=add)"},
-              {"heads", OptionKind::integer, "1", "equal slices of the width, each with its own softmax"},
+              {.name = "heads",
+               .kind = OptionKind::integer,
+               .fallback = "1",
+               .help = "equal slices of the width, each with its own softmax",
+               .added_later = true},
           },
       .aliases =
           {
