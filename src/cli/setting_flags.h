@@ -33,7 +33,7 @@ void add_scalar_setting(Flags& flags, const SettingSpec& spec, Member& value, co
     } else {
       flags.add(spec.flag(), *parsed, help, spec.choices);
     }
-    flags.when_given(spec.flag(), [&value, parsed] { value = **parsed; });
+    flags.when_given(spec.flag(), [&value, parsed] { value = parsed->value_or(Value()); });
   }
 }
 

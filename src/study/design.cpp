@@ -155,7 +155,7 @@ Design Design::parse(const Names& variants, const Names& sweeps, const Names& fl
                                 }),
             "--sweep ", option, " has no effect on any of these variants");
   }
-  design.rows = rows;
+  design.rows = std::move(rows);
   return design;
 }
 

@@ -102,9 +102,10 @@ GradientNorms norms_by_layer(const Model& model, std::span<const float> squares)
   return norms;
 }
 
-const Weights& freeze(const Weights& weights, const TensorRates& rates) {
+// In this order, since the shards read what is frozen.
+std::unique_ptr<ShardedWeights> freeze_and_shard(const Weights& weights, const TensorRates& rates, Ranks& ranks) {
   for (const auto& [spec, value] : weights.parameters()) value.requires_grad_(!rates.is_frozen(spec));
-  return weights;
+  return std::make_unique<ShardedWeights>(weights, ranks);
 }
 
 // Trainable, but stored as for inference.
@@ -137,7 +138,7 @@ Trainer::Trainer(Model model, const TrainSettings& settings, Ranks& ranks)
     : model_(std::move(model)),
       settings_(settings),
       ranks_(&ranks),
-      shards_(std::make_unique<ShardedWeights>(freeze(model_.weights(), settings.rates), ranks)),
+      shards_(freeze_and_shard(model_.weights(), settings.rates, ranks)),
       optimizer_(shards_->masters(), settings, model_.placement().device) {
   if (model_.placement().dtype == at::kHalf) loss_scale_.emplace(model_.placement().device);
 }
