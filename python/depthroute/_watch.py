@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import threading
+import time
 from typing import NoReturn
 
 from torch.distributed import Store  # type: ignore[attr-defined]
@@ -67,6 +68,11 @@ class Watch:
             # Once one rank has ended, torchrun ends the rest, perhaps before they have printed.
             self._store.wait([f"told/{self._machine}"])
             told.set()
+            # The store may end with rank 0, and a rank that finds it gone would print the error again.
+            heard = self._store.add("heard", 1)
+            while self._rank == 0 and heard < len(self._keys):
+                time.sleep(0.01)
+                heard = self._store.add("heard", 0)
 
     def _beat(self) -> None:
         """It may block on a store that is gone, so another thread judges."""
