@@ -66,8 +66,9 @@ TEST_P(Models, FusedKernelsAgreeWithPlainOnes) {
       return got.at(name).sub(plain.at(name)).norm().template item<double>();
     };
     // Where terms cancel, as they wholly do in a key's bias, rounding is all that is left. The twins show how much, at
-    // their worst over the layers.
-    const auto kind_of = [](std::string name) {
+    // their worst over the layers. The error of a gate or a mix is a single draw, so those are pooled.
+    const auto kind_of = [&](std::string name) {
+      if (name != "loss" && plain.at(name).numel() < 8) return std::string("coefficients");
       std::erase_if(name, [](char letter) { return std::isdigit(letter) != 0; });
       return name;
     };
