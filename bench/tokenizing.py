@@ -40,11 +40,11 @@ def standard_library(left_out: str = "site-packages|test") -> list[str]:
     return [text for text in texts if text.strip()]
 
 
-def time_prepare(corpus: Path, tokenizer: Path) -> tuple[float, int]:
+def time_prepare(corpus: Path, tokenizer: Path, *flags: str) -> tuple[float, int]:
     """From the start of the process to its end: it loads the tokenizer, reads the text and writes the token files."""
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        manifest = json.loads(depthroute("prepare", corpus, "--tokenizer", tokenizer, "--out", out, "--json"))
+        manifest = json.loads(depthroute("prepare", corpus, "--tokenizer", tokenizer, "--out", out, "--json", *flags))
         return time.perf_counter() - start, manifest["train"]["tokens"] + manifest["held_out"]["tokens"]
 
 
@@ -58,11 +58,12 @@ def time_library(texts: list[str], tokenizer: Tokenizer) -> tuple[float, int]:
 def race(name: str, texts: list[str], corpus: Path, rounds: int) -> list[str]:
     folder = Path(snapshot_download(name, allow_patterns="tokenizer*.json"))
     library = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    library.encode_special_tokens = True
     megabytes = sum(len(text.encode()) for text in texts) / 1e6
+    # Holding out cuts large documents in two, which adds tokens.
+    _, our_tokens = time_prepare(corpus, folder, "--held-out", "0")
     ours, theirs = [], []
     for _ in range(rounds):
-        our_seconds, our_tokens = time_prepare(corpus, folder)
+        our_seconds, _ = time_prepare(corpus, folder)
         their_seconds, their_tokens = time_library(texts, library)
         # prepare puts an end token, and for some models a start token, around each document.
         if (our_tokens - their_tokens) / len(texts) not in (1, 2):
