@@ -40,7 +40,7 @@ Preset shaped_preset(const BenchArguments& arguments) {
 }
 
 std::vector<NamedVariant> variants_for(const BenchArguments& arguments, const ModelConfig& model) {
-  for (const std::string& name : arguments.variants) Variant::parse(name).require_options_apply();
+  for (const std::string& name : arguments.variants) Variant::parse_typed(name);
   if (!arguments.variants.empty()) return parse_variants(arguments.variants);
   if (arguments.model) return parse_variants({model.variant.short_name()});
   return parse_variants({"delta", "delta-block", "resformer", "svformer"});

@@ -27,6 +27,8 @@ void add_checksums(const Path& root, const Path& folder, Json& sums) {
 
 }  // namespace
 
+std::string format_fingerprint(uint64_t value) { return concat(std::hex, std::setw(16), std::setfill('0'), value); }
+
 // Read and not mapped, so that a failing disk gives an error rather than SIGBUS.
 std::string checksum_of(const Path& file) {
   std::error_code unreadable;

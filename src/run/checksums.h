@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -10,6 +11,9 @@ namespace depthroute {
 
 // The CRC-32, in hexadecimal.
 std::string checksum_of(const Path& file);
+
+// As run.json holds the fingerprints of data and weights.
+std::string format_fingerprint(uint64_t value);
 
 // Lists the CRC-32 of every file under `folder` in its checksums.json.
 void write_checksums(const Path& folder);

@@ -1,22 +1,21 @@
 #include "run/manifest.h"
 
 #include <algorithm>
-#include <iomanip>
 #include <map>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "checkpoint/config_json.h"
 #include "ops/runtime.h"
+#include "run/checksums.h"
 
 namespace depthroute {
 namespace {
 
-std::string hexadecimal(uint64_t value) { return concat(std::hex, std::setw(16), std::setfill('0'), value); }
-
 Json describe_tokens(const TokenSequence& tokens) {
-  return {
-      {"path", tokens.name().string()}, {"tokens", tokens.size()}, {"fingerprint", hexadecimal(tokens.fingerprint())}};
+  return {{"path", tokens.name().string()},
+          {"tokens", tokens.size()},
+          {"fingerprint", format_fingerprint(tokens.fingerprint())}};
 }
 
 std::string format_value(const Json& value) {
@@ -118,7 +117,7 @@ Json describe_run(const RunPlan& plan, const Dataset& data) {
 }
 
 bool describes_tokens(const JsonFields& entry, const TokenSequence& tokens) {
-  return entry.get<std::string>("fingerprint") == hexadecimal(tokens.fingerprint());
+  return entry.get<std::string>("fingerprint") == format_fingerprint(tokens.fingerprint());
 }
 
 void require_same_work(const Json& stored, Json wanted, const Path& folder) {

@@ -1,7 +1,6 @@
 #include "run/starting_point.h"
 
 #include <algorithm>
-#include <iomanip>
 #include <vector>
 
 #include "base/error.h"
@@ -49,7 +48,7 @@ Json StartingPoint::describe() const {
   }
   std::ranges::sort(checksums);
   const Json found = {{"path", folder.string()},
-                      {"fingerprint", concat(std::hex, std::setw(16), std::setfill('0'), fingerprint_weights(folder))},
+                      {"fingerprint", format_fingerprint(fingerprint_weights(folder))},
                       {"crc32", join(checksums, " ")}};
   stamp.require_unchanged();
   return *(description = found);

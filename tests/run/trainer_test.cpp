@@ -16,17 +16,21 @@ namespace {
 
 using namespace testing;
 
+void expect_same_steps(Trainer& reference, Trainer& other) {
+  for (int64_t step = 0; step < 3; ++step) {
+    const StepResult expected = reference.step(rows_for(step));
+    const StepResult result = other.step(rows_for(step));
+    EXPECT_NEAR(result.loss, expected.loss, 1e-5);
+    EXPECT_NEAR(result.gradient_norm, expected.gradient_norm, 1e-4 * expected.gradient_norm);
+  }
+}
+
 TEST(Trainer, AccumulationEqualsOneBatch) {
   RunPlan plan = small_plan("delta+resformer-learnable");
   Trainer whole = make_trainer(plan);
   plan.settings.micro_batch = 2;
   Trainer pieces = make_trainer(plan);
-  for (int64_t step = 0; step < 3; ++step) {
-    const StepResult expected = whole.step(rows_for(step));
-    const StepResult result = pieces.step(rows_for(step));
-    EXPECT_NEAR(result.loss, expected.loss, 1e-5);
-    EXPECT_NEAR(result.gradient_norm, expected.gradient_norm, 1e-4 * expected.gradient_norm);
-  }
+  expect_same_steps(whole, pieces);
 }
 
 TEST(Trainer, MeasuringByLayerChangesNoBit) {
@@ -46,12 +50,7 @@ TEST(Trainer, RecomputingChangesOnlyRounding) {
   Trainer keeping = make_trainer(plan);
   plan.settings.recompute = true;
   Trainer recomputing = make_trainer(plan);
-  for (int64_t step = 0; step < 3; ++step) {
-    const StepResult expected = keeping.step(rows_for(step));
-    const StepResult result = recomputing.step(rows_for(step));
-    EXPECT_NEAR(result.loss, expected.loss, 1e-5);
-    EXPECT_NEAR(result.gradient_norm, expected.gradient_norm, 1e-4 * expected.gradient_norm);
-  }
+  expect_same_steps(keeping, recomputing);
 }
 
 TEST(Trainer, OnlyTheBackbonesMatricesDecay) {
