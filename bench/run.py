@@ -6,6 +6,7 @@ import os
 import generation
 import matmuls
 import python_op
+import recipes
 import tokenizing
 import training
 
@@ -13,6 +14,8 @@ PARTS = [
     "variants",
     "pytorch",
     "matmuls",
+    "recipes",
+    "muon",
     "study",
     "sharing",
     "stacked",
@@ -44,6 +47,10 @@ def main() -> None:
             training.against_pytorch(preset, options.rounds, variants)
         if "matmuls" in options.parts:
             matmuls.compare(preset, options.rounds)
+    if "recipes" in options.parts:
+        recipes.compare_steps(options.rounds)
+    if "muon" in options.parts:
+        recipes.compare_updates(options.rounds)
     if "study" in options.parts:
         training.variants_in_a_study(options.rounds)
     if "sharing" in options.parts:

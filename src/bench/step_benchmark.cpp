@@ -21,24 +21,20 @@ RunPlan plan_for(const StepBenchmark& benchmark, const NamedVariant& named) {
   return plan;
 }
 
-// Fresh rows for each step, or the model would learn them by heart and its gradients would vanish.
-at::Tensor random_rows(const RunPlan& plan, int64_t step) {
-  return random_tokens(plan.settings.batch, plan.settings.length + 1, plan.model.vocab, /*seed=*/step);
-}
-
 // A step ends when the device has finished it.
 StepProfile take_steps(Trainer& trainer, const RunPlan& plan, int64_t steps, bool times_gpu_kernels = false) {
   const auto tokens = static_cast<double>(steps * plan.settings.tokens_per_step());
   const double flops = tokens * training_flops_per_token(plan.model, plan.settings.length);
   times_gpu_kernels ? ops::cuda::start_profile() : ops::start_profile();
   const Stopwatch stopwatch;
+  // Fresh rows for each step, or the model would learn them by heart and its gradients would vanish.
   for (int64_t step = 0; step < steps; ++step) trainer.step(random_rows(plan, trainer.steps_done()));
   const double seconds = stopwatch.seconds();
   return per_step(times_gpu_kernels ? ops::cuda::stop_profile() : ops::stop_profile(), seconds, flops, steps);
 }
 
 Trainer warmed_up_trainer(const RunPlan& plan) {
-  Trainer trainer(starting_model(plan), plan.settings);
+  Trainer trainer = trainer_to_time(plan);
   take_steps(trainer, plan, kWarmupSteps);
   return trainer;
 }
@@ -69,6 +65,18 @@ std::vector<std::vector<StepProfile>> time_rounds(const StepBenchmark& benchmark
 }
 
 }  // namespace
+
+Trainer trainer_to_time(RunPlan plan) {
+  plan.model.document_end = plan.settings.mask_documents ? std::optional<int64_t>(0) : std::nullopt;
+  return {starting_model(plan), plan.settings};
+}
+
+at::Tensor random_rows(const RunPlan& plan, int64_t seed) {
+  const TrainSettings& settings = plan.settings;
+  at::Tensor rows = random_tokens(settings.batch, settings.length + 1, plan.model.vocab, seed);
+  if (!settings.mask_documents) return rows;
+  return rows.masked_fill_(random_tokens(settings.batch, settings.length + 1, settings.length, ~seed).eq(0), 0);
+}
 
 double training_flops_per_token(const ModelConfig& model, int64_t length) {
   // An embedding of its own is only looked up; a tied one is also the head.

@@ -15,6 +15,8 @@ Json to_json(const StepBenchmark& benchmark, const StepResults& results) {
                {"length", plan.settings.length},
                {"micro_batch", plan.settings.micro_batch},
                {"recompute", plan.settings.recompute},
+               {"optimizer", name_of(plan.settings.optimizer.kind)},
+               {"mask_documents", plan.settings.mask_documents},
                {"steps", benchmark.steps},
                {"rounds", benchmark.rounds}});
   for (const StepMeasurement& measured : results.measurements) {
@@ -48,7 +50,9 @@ std::string format_measurements(const StepBenchmark& benchmark, const StepResult
       format_table({"variant", "tokens/s", "range", "speed", "GFLOP/s", "peak memory", "memory", "parameters"}, rows),
       "\nTraining steps of ", plan.settings.batch, " x ", plan.settings.length, " tokens in ",
       ops::dtype_name(plan.placement.dtype), " on ", kernels_name(), " kernels",
-      plan.settings.recompute ? ", recomputing" : "", "; the median of ", benchmark.rounds, " rounds of ",
+      plan.settings.recompute ? ", recomputing" : "",
+      plan.settings.optimizer.kind == OptimizerKind::muon ? ", with Muon" : "",
+      plan.settings.mask_documents ? ", masking documents" : "", "; the median of ", benchmark.rounds, " rounds of ",
       benchmark.steps, ".\n", describe_machine(plan.placement), "\n");
   if (!results.peaks) return text;
   text += concat("Peaks: ", whole(results.peaks->flops_per_second / 1e9), " GFLOP/s, and ",

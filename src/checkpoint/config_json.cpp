@@ -12,6 +12,7 @@
 namespace depthroute {
 namespace {
 
+constexpr const char* kDocumentEndKey = "document_mask_token_id";
 constexpr int64_t kFormatVersion = 1;
 constexpr std::string_view kOwnType = "depthroute";
 constexpr std::string_view kDeltaAuthorsType = "qwen3_attnres";
@@ -122,6 +123,7 @@ ModelConfig config_from_json(const Json& json, const std::string& origin) {
   config.init_std = fields.get_or("initializer_range", 0.02);
   if (fields.has("bos_token_id")) config.bos_token = fields.get<int64_t>("bos_token_id");
   config.eos_tokens = read_eos_tokens(fields);
+  if (fields.has(kDocumentEndKey)) config.document_end = fields.get<int64_t>(kDocumentEndKey);
   within(fields, [&] { validate(config); });
   return config;
 }
@@ -133,13 +135,15 @@ Json config_to_json(const ModelConfig& config) {
   // Written even when null: transformers' Llama would otherwise assume the ids 1 and 2.
   json["bos_token_id"] = config.bos_token ? Json(*config.bos_token) : Json();
   json["eos_token_id"] = eos_to_json(config.eos_tokens);
+  if (config.document_end) json[kDocumentEndKey] = *config.document_end;
   return json;
 }
 
 Json config_to_json(const ModelConfig& config, const Json& source) {
   Json json = config_to_json(config);
   // These say what the source was, and where it lay.
-  constexpr std::array kOutdated{"architectures", "format_version", "backbone", "variant", "auto_map", "_name_or_path"};
+  constexpr std::array kOutdated{"architectures", "format_version", "backbone",     "variant",
+                                 "auto_map",      "_name_or_path",  kDocumentEndKey};
   // For these, what is written above only stands in for the source's choice or default.
   for (const char* key : {"embd_pdrop", "attn_pdrop", "resid_pdrop", "activation_function", "hidden_act"})
     json.erase(key);

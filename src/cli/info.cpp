@@ -52,6 +52,7 @@ Json describe_training_memory(const ModelConfig& model, const TrainSettings& set
           {"length", settings.length},
           {"micro_batch", settings.micro_batch},
           {"recompute", settings.recompute},
+          {"optimizer", name_of(settings.optimizer.kind)},
           {"native", describe_estimate(estimate_memory(model, settings, placement))},
           {"fsdp2", describe_estimate(estimate_fsdp_memory(model, settings, placement.dtype))}};
 }
@@ -63,7 +64,8 @@ std::string format_training_memory(const Json& description) {
   std::ranges::replace(flags, '_', '-');
   return concat(
       "Estimated memory for each device in training, with", flags,
-      description.at("recompute").get<bool>() ? " --recompute" : "", ":\n",
+      description.at("recompute").get<bool>() ? " --recompute" : "",
+      description.at("optimizer") == "muon" ? " --optimizer muon" : "", ":\n",
       format_table({"", "weights", "masters and moments", "gradients and activations", "total"},
                    {estimate_row("train", description.at("native")), estimate_row("FSDP2", description.at("fsdp2"))}));
 }

@@ -5,10 +5,24 @@
 #include "base/progress.h"
 #include "checkpoint/model_folder.h"
 #include "infer/data_tokenizer.h"
+#include "infer/document_end.h"
 #include "infer/limits.h"
 #include "run/run_folder.h"
 
 namespace depthroute::cli {
+namespace {
+
+std::optional<int64_t> document_end_for(const HeldOutFlags& flags, const ModelConfig& model,
+                                        const EvaluationData& data) {
+  if (!flags.mask_documents.value_or(model.document_end.has_value())) {
+    require(!flags.end_token, "--end-token has no effect without --mask-documents");
+    return std::nullopt;
+  }
+  if (model.document_end && !flags.end_token) return model.document_end;
+  return document_end_token(flags.end_token, data.tokens, data.tokenizer, model);
+}
+
+}  // namespace
 
 Model ModelSource::load(const Workload& workload) const {
   require_fits_in_memory({config}, placement, workload);
@@ -59,16 +73,22 @@ void HeldOutFlags::declare(Flags& flags) {
   flags.require("--data");
   flags.add("--length", length, "Tokens in a row (default: the model's positions, up to 1024)", {1, kLongestRow});
   flags.add("--trust-tokens", trust_tokens, kTrustTokensHelp);
+  const auto masks = std::make_shared<bool>(false);
+  flags.add("--mask-documents", *masks, "A token attends only within its document (default: as the model was trained)");
+  flags.when_given("--mask-documents", [this, masks] { mask_documents = *masks; });
+  flags.add("--end-token", end_token, "The id of the token that ends a document (default: the model's, or the data's)",
+            {0, INT32_MAX});
 }
 
 HeldOutTask HeldOutFlags::open(const ModelFlags& model) const {
   constexpr int64_t kLongestByDefault = 1024;
-  const ModelSource source = model.open();
+  ModelSource source = model.open();
   const EvaluationData opened = EvaluationData::open(data);
   require_models_tokens(opened.tokens, opened.tokenizer, source.folder, source.tokenizer, trust_tokens);
   opened.tokens.require_below(source.config.vocab);
   const int64_t row_length = length.value_or(std::min(source.config.usable_positions(), kLongestByDefault));
   source.check_length(row_length);
+  source.config.document_end = document_end_for(*this, source.config, opened);
   return {source, opened, row_length};
 }
 

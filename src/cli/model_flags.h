@@ -64,6 +64,8 @@ struct HeldOutFlags {
   std::string data;
   std::optional<int64_t> length;
   bool trust_tokens = false;
+  std::optional<bool> mask_documents;
+  std::optional<int64_t> end_token;
 
   void declare(Flags& flags);
   HeldOutTask open(const ModelFlags& model) const;

@@ -40,7 +40,7 @@ void add_scalar_setting(Flags& flags, const SettingSpec& spec, Member& value, co
 template <typename Value>
 std::string format_default(const Value& value) {
   if constexpr (std::is_enum_v<Value>) {
-    return names_of(value).at(static_cast<size_t>(value));
+    return name_of(value);
   } else if constexpr (std::is_floating_point_v<Value>) {
     return format_shortest(value);
   } else {

@@ -9,7 +9,7 @@ namespace depthroute::cli {
 namespace {
 
 std::vector<std::string> varying_flags() {
-  std::vector<std::string> names = {"preset", "tokens", "seconds"};
+  std::vector<std::string> names = {"preset", "recipe", "tokens", "seconds"};
   for (const SettingSpec& spec : setting_specs()) {
     if (spec.has_flag() && spec.varies_in_study) names.push_back(spec.name);
   }

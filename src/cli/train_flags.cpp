@@ -31,16 +31,17 @@ Preset preset_for_stored(const TrainFlags& flags, const ModelConfig& model) {
   return defaults_for_stored(model);
 }
 
-Schedule resolve_schedule(const TrainFlags& flags, const Preset& preset, int64_t tokens_per_step) {
+Schedule resolve_schedule(const TrainFlags& flags, const Preset& preset, const TrainSettings& step) {
   const std::set<std::string>& given = flags.settings.given;
   require(!given.contains("steps") || !flags.tokens, "give --steps or --tokens, not both");
-  Schedule schedule = flags.settings.values.schedule;
+  Schedule schedule = step.schedule;
   if (!given.contains("steps"))
-    schedule.steps = flags.tokens ? ((*flags.tokens - 1) / tokens_per_step) + 1 : preset.steps;
+    schedule.steps = flags.tokens ? ((*flags.tokens - 1) / step.tokens_per_step()) + 1 : preset.steps;
   require(static_cast<double>(schedule.steps) <= kMostSteps, "--tokens makes ", schedule.steps, " steps, and at most ",
           static_cast<int64_t>(kMostSteps), " are allowed");
-  if (!given.contains("warmup"))
-    schedule.warmup = preset.warmup * std::min(schedule.steps, preset.steps) / preset.steps;
+  // Runs of any length share wsd's start.
+  const int64_t scaled_to = schedule.decay == Decay::wsd ? preset.steps : std::min(schedule.steps, preset.steps);
+  if (!given.contains("warmup")) schedule.warmup = preset.warmup * scaled_to / preset.steps;
   if (!given.contains("lr")) schedule.peak = preset.learning_rate;
   return schedule;
 }
@@ -56,16 +57,29 @@ Preset defaults_for_stored(const ModelConfig& model) {
 }
 
 void SettingFlags::declare(Flags& flags, const std::function<bool(const SettingSpec&)>& is_wanted) {
-  values.for_each([&](auto& value, const SettingSpec& spec) {
+  const auto declare_one = [&](auto& value, const SettingSpec& spec) {
     if (!spec.has_flag() || !is_wanted(spec)) return;
     add_setting(flags, spec, value);
     flags.when_given(spec.flag(), [this, name = spec.name] { given.insert(name); });
     flags.when_typed(spec.flag(), [this, name = spec.name] { typed.insert(name); });
-  });
+  };
+  declare_one(recipe, {.name = "recipe",
+                       .help = "modern stands for --optimizer muon --schedule wsd --mask-documents",
+                       .choices = {"papers", "modern"},
+                       .in_bench = true});
+  values.for_each(declare_one);
 }
 
 TrainSettings SettingFlags::resolve_step(const Preset& preset, at::Device device, int64_t ranks) const {
   TrainSettings settings = values;
+  // A flag beside the recipe wins, but a file's key loses to a recipe on the command line.
+  const auto follows_recipe = [this](const char* name) {
+    return given.contains("recipe") && !(typed.contains("recipe") ? typed : given).contains(name);
+  };
+  const bool is_modern = recipe == "modern";
+  if (follows_recipe("optimizer")) settings.optimizer.kind = is_modern ? OptimizerKind::muon : OptimizerKind::adamw;
+  if (follows_recipe("schedule")) settings.schedule.decay = is_modern ? Decay::wsd : Decay::cosine;
+  if (follows_recipe("mask-documents")) settings.mask_documents = is_modern;
   if (!given.contains("batch")) settings.batch = preset.batch;
   if (!given.contains("length")) settings.length = preset.length;
   require(settings.batch >= ranks, "--batch ", settings.batch, " has fewer rows than there are ranks (", ranks,
@@ -118,7 +132,7 @@ RunPlan TrainFlags::unfitted_plan(const Dataset* dataset, const std::optional<Va
   validate(plan.model);
 
   plan.settings = settings.resolve_step(defaults, plan.placement.device, ranks);
-  plan.settings.schedule = resolve_schedule(*this, defaults, plan.settings.tokens_per_step());
+  plan.settings.schedule = resolve_schedule(*this, defaults, plan.settings);
   plan.warmup_is_default = !settings.given.contains("warmup");
   return plan;
 }

@@ -19,6 +19,7 @@ namespace depthroute::cli {
 // The flags of TrainSettings.
 struct SettingFlags {
   TrainSettings values;
+  std::string recipe = "papers";
   std::set<std::string> given;  // by the settings' names
   std::set<std::string> typed;  // those of them that are not from a file
 

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <span>
 
 namespace depthroute {
@@ -13,6 +14,10 @@ struct Batch {
   Batch(const at::Tensor& ids) : Batch(ids, {}) {}
   // Row r follows the `cached[r]` tokens that a cache holds of it.
   Batch(const at::Tensor& ids, std::span<const int64_t> cached);
+
+  // Begins a new document after each `end_token`, if there is one. The rows of `on_host` start with this batch's
+  // tokens, and lie on the CPU, so that no device is waited for.
+  void mask_documents(const at::Tensor& on_host, std::optional<int64_t> end_token);
 
   at::Tensor tokens;     // [rows, length]
   at::Tensor positions;  // [rows or 1, length]

@@ -55,6 +55,8 @@ struct ModelConfig {
   Variant variant;
   std::optional<int64_t> bos_token;
   std::vector<int64_t> eos_tokens;
+  // If set, training and evaluation hide from a token all before the last of these.
+  std::optional<int64_t> document_end = {};
 
   const BackboneTraits& traits() const { return traits_of(backbone); }
   // The factor on a layer's attention scores, besides the usual one.

@@ -108,6 +108,13 @@ Path set_aside(const Path& folder, std::string_view suffix) {
   return aside;
 }
 
+void remove_checkpoint(const Checkpoint& checkpoint) {
+  const Path doomed = checkpoint.folder.parent_path() / concat(".", kPrefix, "old");
+  fs::remove_all(doomed);
+  fs::rename(checkpoint.folder, doomed);
+  fs::remove_all(doomed);
+}
+
 void link_model(const Path& run, const Checkpoint& checkpoint) {
   const Path target = checkpoint.model_folder().lexically_relative(run);
   const Path link = run / "model";
@@ -189,6 +196,28 @@ void set_aside_checkpoints_after(const Path& run, int64_t step) {
   }
 }
 
+std::optional<Checkpoint> checkpoint_before_decay(const Path& run, const Schedule& schedule) {
+  const Checkpoint checkpoint = {run / kCheckpoints / folder_name(schedule.branch_step()), schedule.branch_step()};
+  if (!fs::exists(checkpoint.optimizer_file()) || checkpoint.find_damage(/*needs_optimizer=*/true)) return std::nullopt;
+  return checkpoint;
+}
+
+void undo_decay(const Path& run, const Schedule& schedule) {
+  const std::vector<Checkpoint> checkpoints = list_checkpoints(run);
+  for (const Checkpoint& checkpoint : std::views::reverse(checkpoints)) {
+    if (checkpoint.step <= schedule.branch_step()) break;
+    if (checkpoint.step < schedule.steps) {
+      remove_checkpoint(checkpoint);
+      continue;
+    }
+    const Checkpoint kept = {set_aside(checkpoint.folder, ".decayed")};
+    fs::remove(kept.optimizer_file());
+    notify(concat("the model that finished at step ", checkpoint.step, " is kept as ", kept.model_folder()));
+  }
+  if (!latest_checkpoint(run) && fs::is_symlink(run / "model")) fs::remove(run / "model");
+  tidy_checkpoints(run, schedule);
+}
+
 void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& plan, int64_t peak_memory_bytes) {
   Ranks& ranks = trainer.ranks();
   const int64_t step = trainer.steps_done();
@@ -214,7 +243,7 @@ void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& pla
     write_json_file(staged.folder / kStateFile, state);
     write_checksums(staged.folder);
     folder->commit();
-    tidy_checkpoints(run);
+    tidy_checkpoints(run, plan.settings.schedule);
   }
   ranks.meet();
 }
@@ -232,11 +261,12 @@ CheckpointSpace checkpoint_space(const RunPlan& plan, const Path& run) {
   const int64_t done = stored.empty() ? 0 : stored.back().step;
   if (done >= steps) return {};
   const int64_t period = settings.save_every > 0 ? settings.save_every : steps;
-  const int64_t saves = divide_up(steps, period) - (done / period);
-  const int64_t room = static_cast<int64_t>(kKept) - std::min<int64_t>(std::ssize(stored), kKept);
-  // The weights, and AdamW's two moments.
-  const double bytes = sizeof(float) * static_cast<double>(count_parameters(plan.model) +
-                                                           (2 * settings.rates.count_trainable(plan.model)));
+  const int64_t branch = settings.schedule.branch_step();
+  const bool adds_branch = branch > done && branch < steps && branch % period != 0;
+  const int64_t saves = divide_up(steps, period) - (done / period) + (adds_branch ? 1 : 0);
+  const int64_t room = std::max<int64_t>(static_cast<int64_t>(kKept) + (branch > 0 ? 1 : 0) - std::ssize(stored), 0);
+  const double bytes =
+      sizeof(float) * static_cast<double>(count_parameters(plan.model) + count_optimizer_state(plan.model, settings));
   return {.kept = bytes * static_cast<double>(std::min(saves, room)), .passing = saves > room ? bytes : 0};
 }
 
@@ -253,7 +283,7 @@ void require_free_space(const CheckpointSpace& space, const Path& folder) {
        " free; make room, name another --out, or save only at the end with --save-every 0");
 }
 
-void tidy_checkpoints(const Path& run) {
+void tidy_checkpoints(const Path& run, const Schedule& schedule) {
   const std::vector<Checkpoint> checkpoints = list_checkpoints(run);
   if (!checkpoints.empty()) link_model(run, checkpoints.back());
 
@@ -263,9 +293,7 @@ void tidy_checkpoints(const Path& run) {
     if (entry.filename().string().starts_with(hidden)) fs::remove_all(entry);
   }
   for (size_t index = 0; index + kKept < checkpoints.size(); ++index) {
-    const Path doomed = run / kCheckpoints / concat(hidden, "old");
-    fs::rename(checkpoints[index].folder, doomed);
-    fs::remove_all(doomed);
+    if (checkpoints[index].step != schedule.branch_step()) remove_checkpoint(checkpoints[index]);
   }
 }
 

@@ -38,6 +38,11 @@ std::optional<Checkpoint> latest_intact_checkpoint(const Path& run, int64_t last
 // Renames the checkpoints after `step` to step-N.damaged, where nothing reads or prunes them.
 void set_aside_checkpoints_after(const Path& run, int64_t step);
 
+// Under wsd, the one from which a longer run goes on, if it is there and intact.
+std::optional<Checkpoint> checkpoint_before_decay(const Path& run, const Schedule& schedule);
+// Takes the run back to before its decay. If it had finished, its model is kept as step-N.decayed.
+void undo_decay(const Path& run, const Schedule& schedule);
+
 // All ranks call it, and the first writes. That one throws Diverged rather than store a number that is not finite.
 void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& plan, int64_t peak_memory_bytes);
 
@@ -52,7 +57,8 @@ struct CheckpointSpace {
 CheckpointSpace checkpoint_space(const RunPlan& plan, const Path& run);
 void require_free_space(const CheckpointSpace& space, const Path& folder);
 
-// Points RUN/model at the latest checkpoint, and removes all but the last two and whatever a killed run left half done.
-void tidy_checkpoints(const Path& run);
+// Points RUN/model at the latest checkpoint, and removes whatever a killed run left half done. It keeps the last two,
+// and the one from before the decay.
+void tidy_checkpoints(const Path& run, const Schedule& schedule);
 
 }  // namespace depthroute

@@ -10,6 +10,7 @@
 #include "checkpoint/mapped_tensor.h"
 #include "checkpoint/model_folder.h"
 #include "infer/data_tokenizer.h"
+#include "infer/document_end.h"
 #include "retrofit/retrofit.h"
 #include "train/memory.h"
 
@@ -50,6 +51,11 @@ void warn_of_surprises(const RunPlan& plan, const Dataset& data) {
     warn(concat("--warmup ", settings.schedule.warmup, " outlasts the ", settings.schedule.steps,
                 " steps, so the learning rate never reaches its peak"));
   }
+  if (const int64_t stable = settings.schedule.branch_step();
+      stable > 0 && stable < settings.schedule.warmup && settings.schedule.warmup <= settings.schedule.steps) {
+    warn(concat("--warmup ", settings.schedule.warmup, " outlasts the ", stable,
+                " steps before the decay, so the learning rate never reaches its peak"));
+  }
   if (plan.from && settings.length > plan.model.max_positions) {
     warn(concat("--length ", settings.length, " exceeds the ", plan.model.max_positions, " positions of ",
                 plan.from->folder));
@@ -89,6 +95,11 @@ std::optional<std::string> why_without_effect(const std::string& setting, const 
   };
   const auto in_pathway = [](const TensorSpec& spec) { return spec.role == TensorRole::pathway; };
   if (setting == "final-lr-ratio" && plan.settings.schedule.decay == Decay::constant) return "the schedule is constant";
+  if (setting == "decay-fraction" && plan.settings.schedule.decay != Decay::wsd) return "the schedule is not wsd";
+  if (setting == "optimizer" && plan.settings.optimizer.kind == OptimizerKind::muon &&
+      !trains_any([](const TensorSpec& spec) { return spec.update == Update::by_matrix; })) {
+    return "the matrices that Muon would take are frozen";
+  }
   if (setting == "pathway-lr" && !trains_any(in_pathway)) return "the variant adds no tensors that train";
   if (setting == "lr" && rates.pathway_peak && !trains_any(std::not_fn(in_pathway))) {
     return "the backbone is frozen, and --pathway-lr is the rate of all else";
@@ -122,6 +133,12 @@ RunPlan fit_to_data(RunPlan plan, const Dataset& data) {
   const std::optional<Token> end_of_text = plan.tokenizer ? plan.tokenizer->end_of_text() : std::nullopt;
   if (end_of_text && plan.model.eos_tokens.empty()) plan.model.eos_tokens = {*end_of_text};
   plan.end_token = data.tokenizer && data.tokenizer->end_of_text() ? data.tokenizer->end_of_text() : end_of_text;
+  plan.model.document_end.reset();
+  if (plan.settings.mask_documents || plan.settings.end_token) {
+    const int64_t token = document_end_token(plan.settings.end_token, data.train, data.tokenizer, plan.model);
+    plan.end_token = static_cast<Token>(token);
+    if (plan.settings.mask_documents) plan.model.document_end = token;
+  }
   return fit_to_length(std::move(plan));
 }
 

@@ -46,6 +46,8 @@ void RunResult::write(const Path& run) const {
                                       {"validations", validations}});
 }
 
+void RunResult::remove(const Path& run) { std::filesystem::remove(run / kResultFile); }
+
 std::optional<int64_t> read_divergence(const Path& run) {
   const Path file = run / kDivergedFile;
   if (!std::filesystem::exists(file)) return std::nullopt;

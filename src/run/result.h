@@ -15,6 +15,7 @@ struct RunResult {
 
   static std::optional<RunResult> read(const Path& run);
   void write(const Path& run) const;
+  static void remove(const Path& run);
 };
 
 // diverged.json. The same seed would diverge again, so a study remembers the step.

@@ -100,7 +100,7 @@ void note_extension(const Schedule& longer, int64_t stored_steps, int64_t steps_
   shorter.steps = stored_steps;
   const int64_t next = steps_done + 1;
   const double planned = shorter.rate_at(std::min(next, stored_steps));
-  const bool jumps = longer.decay != Decay::constant && next > longer.warmup;
+  const bool jumps = longer.decay != Decay::constant && longer.decay != Decay::wsd && next > longer.warmup;
   notify(concat("extending ", folder, " from ", stored_steps, " to ", longer.steps, " steps; ",
                 jumps ? concat("the learning rate jumps from ", std::setprecision(3), planned, " to ",
                                longer.rate_at(next), " at step ", next, ", and then follows the longer schedule")
@@ -119,7 +119,21 @@ struct ResumePoint {
   std::optional<Checkpoint> latest;
   Json description;
   bool is_finished = false;
+  std::optional<Schedule> decay_to_undo = {};
 };
+
+// Whether a wsd run that is to grow has taken steps at rates that the longer schedule does not have.
+bool has_begun_decay(const Schedule& stored, const Path& folder) {
+  return stored.decay == Decay::wsd && latest_checkpoint(folder).value_or(Checkpoint()).step > stored.branch_step();
+}
+
+ResumePoint before_decay(const Schedule& stored, const Json& description, const Path& folder) {
+  const std::optional<Checkpoint> checkpoint = checkpoint_before_decay(folder, stored);
+  require(checkpoint || stored.branch_step() == 0, "more steps go on from before the decay, and ", folder,
+          " has no intact checkpoint of step ", stored.branch_step(), "; restore it, or begin a new run with --from ",
+          folder);
+  return {.latest = checkpoint, .description = description, .decay_to_undo = stored};
+}
 
 ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, WorkFolder& work, const Path& folder) {
   std::optional<Json> stored = work.stored_manifest();
@@ -149,11 +163,18 @@ ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, WorkFolder& wo
             " and has lost its checkpoints, so it cannot go on; name a new folder");
     return finished(std::nullopt);
   }
-  check_for_deletions(folder, stored_steps, schedule.steps);
-  ResumePoint resume = {latest_intact_checkpoint(folder, schedule.steps), description};
+  Schedule begun = schedule;
+  begun.steps = stored_steps;
+  ResumePoint resume = {std::nullopt, description};
+  if (schedule.steps > stored_steps && has_begun_decay(begun, folder)) {
+    resume = before_decay(begun, description, folder);
+  } else {
+    check_for_deletions(folder, stored_steps, schedule.steps);
+    resume.latest = latest_intact_checkpoint(folder, schedule.steps);
+    set_aside_checkpoints_after(folder, resume.latest ? resume.latest->step : 0);
+    tidy_checkpoints(folder, begun);
+  }
   const int64_t steps_done = resume.latest ? resume.latest->step : 0;
-  set_aside_checkpoints_after(folder, steps_done);
-  tidy_checkpoints(folder);
   if (schedule.steps > stored_steps) note_extension(schedule, stored_steps, steps_done, folder);
   if (!resume.latest) return resume;
   if (steps_done >= schedule.steps) return finished(resume.latest);
@@ -188,6 +209,11 @@ void run_training(RunPlan plan, const Dataset& data, const Path& folder, const s
   reset_peak_memory(plan.placement.device);
   Trainer trainer =
       steps_done > 0 ? Checkpoint{latest.folder, steps_done}.restore(plan, ranks) : starting_trainer(plan, ranks);
+  // Only now, so that a command that cannot start leaves a finished run as it was.
+  if (resume.decay_to_undo) {
+    RunResult::remove(folder);
+    undo_decay(folder, *resume.decay_to_undo);
+  }
   if (work) work->write_manifest(resume.description);
   TrainingLoop(plan, data, folder, trainer, resume.latest ? latest.peak_memory_bytes() : 0).run(label, signal);
   if (work) record_result(plan, data, folder, latest_checkpoint(folder));

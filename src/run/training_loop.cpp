@@ -39,7 +39,7 @@ void TrainingLoop::run(const std::string& label, const std::function<int()>& sig
     const auto is_due = [&](int64_t period) { return step == last || (period > 0 && step % period == 0); };
     const bool by_layer = MetricsLog::records_layers_at(step) || step == last;
     const bool validates = settings.eval_every > 0 && is_due(settings.eval_every);
-    const bool saves = is_due(settings.save_every);
+    const bool saves = is_due(settings.save_every) || step == settings.schedule.branch_step();
 
     // A step's results are read once the next is queued, so that the device never waits, unless something must see
     // the weights as this step leaves them.

@@ -7,10 +7,12 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "infer/footprint.h"
+#include "run/branch.h"
 #include "run/checkpoints.h"
 #include "run/manifest.h"
 #include "run/result.h"
 #include "run/run.h"
+#include "study/chains.h"
 #include "study/results.h"
 #include "study/results_csv.h"
 #include "study/shared_runs.h"
@@ -27,7 +29,6 @@ struct PlannedRun {
   Path folder() const { return point->run_folder(*row, seed); }
 };
 
-// Seed by seed, so that a drift in the machine's speed touches all variants alike.
 std::vector<PlannedRun> list_runs(const Study& study, const std::vector<PlannedPoint>& points) {
   std::vector<PlannedRun> runs;
   const int64_t first = points.front().rows.front().plan.settings.seed;
@@ -63,22 +64,36 @@ void require_room(const std::vector<PlannedRun>& runs, const Path& study) {
   require_free_space(all, study);
 }
 
-void train_all(const std::vector<PlannedRun>& runs, const Dataset& data, const Path& study, Ranks& ranks) {
-  share_runs(std::ssize(runs), study, ranks, [&](int64_t index, Ranks& alone, const std::function<int()>& signal) {
-    const PlannedRun& run = runs[index];
-    const Settings& settings = run.point->settings;
-    const std::string label = concat("run ", index + 1, "/", runs.size());
-    notify(concat(label, ": ", run.row->name, settings.empty() ? "" : " at ", format_settings(settings), ", seed ",
-                  run.seed));
-    const Path folder = study / run.folder();
-    if (read_divergence(folder)) return;
-    try {
-      run_training(run.row->plan_of(run.seed), data, folder, label, alone, signal);
-    } catch (const Diverged& diverged) {
-      warn(diverged.what());
-      write_divergence(folder, diverged.step());
+// Seed by seed, so that a drift in the machine's speed touches all variants alike. A chain is one rank's work.
+void train_all(const Study& study, const std::vector<PlannedPoint>& points, const Dataset& data, const Path& out,
+               Ranks& ranks) {
+  const std::vector<Chain> chains = list_chains(points);
+  std::vector<int64_t> runs_before = {0};
+  for (const Chain& chain : chains) runs_before.push_back(runs_before.back() + std::ssize(chain));
+
+  const auto train_chain = [&](int64_t index, Ranks& alone, const std::function<int()>& signal) {
+    const auto [round, place] = std::div(index, std::ssize(chains));
+    const int64_t seed = points.front().rows.front().plan.settings.seed + round;
+    int64_t number = (round * runs_before.back()) + runs_before[place];
+    std::vector<Path> earlier;
+    for (const auto& [point, row] : chains[place]) {
+      if (!earlier.empty() && signal() != 0) return;
+      const std::string label = concat("run ", ++number, "/", study.seeds * runs_before.back());
+      notify(concat(label, ": ", row->name, point->settings.empty() ? "" : " at ", format_settings(point->settings),
+                    ", seed ", seed));
+      const Path folder = out / point->run_folder(*row, seed);
+      branch_run(earlier, row->plan.settings.schedule, folder);
+      earlier.push_back(folder);
+      if (read_divergence(folder)) continue;
+      try {
+        run_training(row->plan_of(seed), data, folder, label, alone, signal);
+      } catch (const Diverged& diverged) {
+        warn(diverged.what());
+        write_divergence(folder, diverged.step());
+      }
     }
-  });
+  };
+  share_runs(study.seeds * std::ssize(chains), out, ranks, train_chain);
 }
 
 SeedResult read_result(const PlannedRun& run, const Path& study) {
@@ -143,7 +158,7 @@ Json run_comparison(const Study& study, const Dataset& data, const Path& folder,
     work->begin(points, data, times);
   }
   require_shared_folder(folder, ranks);
-  train_all(list_runs(study, points), data, folder, ranks);
+  train_all(study, points, data, folder, ranks);
   if (!work) return nullptr;
 
   Json results = to_json(read_results(study, points, folder));

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/strings.h"
 #include "bench/step_benchmark.h"
 #include "model/tensor_table.h"
+#include "study/chains.h"
 #include "study/comparison.h"
 #include "study/results_report.h"
 #include "train/memory.h"
@@ -28,6 +30,7 @@ RunPlan shrink_to_probe(RunPlan plan) {
   plan.from.reset();
   plan.model.variant = {};
   plan.settings.rates = {};
+  plan.settings.optimizer = {};
   ModelConfig& model = plan.model;
   const auto halve = [&plan](int64_t& size, int64_t least) {
     while (step_flops(plan) > kProbeFlops && size / 2 >= least) size /= 2;
@@ -66,14 +69,14 @@ struct Estimator {
     return ((steps * step_flops(plan)) + (validations * validation)) / flops_per_second;
   }
 
-  Json describe(const PlannedPoint& point, PlannedRow row) const {
-    fill_time(row, study, step_flops(row.plan) / flops_per_second);
+  // Its runs get their first `shared_steps` from others.
+  Json describe(const PlannedPoint& point, const PlannedRow& row, int64_t shared_steps) const {
     const RunPlan plan = fit_to_length(row.plan);
     const int64_t steps = plan.settings.schedule.steps;
     double runs_left = 0;
     for (int64_t seed = plan.settings.seed; seed < plan.settings.seed + study.seeds; ++seed) {
       const int64_t done = folder.empty() ? 0 : steps_behind(folder / point.run_folder(row, seed), steps);
-      runs_left += static_cast<double>(steps - done) / static_cast<double>(steps);
+      runs_left += static_cast<double>(steps - std::max(done, shared_steps)) / static_cast<double>(steps);
     }
     const double tensors = estimate_memory(plan.model, plan.settings, plan.placement).total();
     const int64_t tokens = steps * plan.settings.tokens_per_step();
@@ -103,15 +106,24 @@ std::vector<std::string> estimate_cells(const Json& row) {
 }  // namespace
 
 Json dry_run(const Study& study, const Dataset* data, const Path& folder, std::optional<double> gflops) {
-  const std::vector<PlannedPoint> points = plan_points(study, folder);
+  std::vector<PlannedPoint> points = plan_points(study, folder);
   const int64_t program_bytes = resident_memory_bytes();
   const double speed = gflops ? *gflops : measure_gflops(points);
   const Estimator estimator{study, data, folder, program_bytes, speed * 1e9};
+  for (PlannedPoint& point : points) {
+    for (PlannedRow& row : point.rows) fill_time(row, study, step_flops(row.plan) / estimator.flops_per_second);
+  }
+  std::map<const PlannedRow*, int64_t> shared_steps;
+  for (const Chain& chain : list_chains(points)) {
+    for (size_t link = 1; link < chain.size(); ++link) {
+      shared_steps[chain[link].row] = chain[link - 1].row->plan.settings.schedule.branch_step();
+    }
+  }
   Json estimates = Json::array();
   double seconds_left = 0;
   for (const PlannedPoint& point : points) {
     for (const PlannedRow& row : point.rows) {
-      estimates.push_back(estimator.describe(point, row));
+      estimates.push_back(estimator.describe(point, row, shared_steps[&row]));
       seconds_left += estimates.back().at("seconds_left").get<double>();
     }
   }

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/median.h"
 #include "base/progress.h"
-#include "infer/random_tokens.h"
+#include "bench/step_benchmark.h"
 #include "study/timing_key.h"
 #include "train/trainer.h"
 
@@ -20,8 +20,8 @@ double time_turn(RunPlan plan) {
   // Weights that stay as they are cannot blow up, and the work is the same.
   plan.settings.schedule.peak = 0;
   plan.settings.rates.pathway_peak.reset();
-  Trainer trainer(starting_model(plan), plan.settings);
-  const at::Tensor rows = random_tokens(plan.settings.batch, plan.settings.length + 1, plan.model.vocab, /*seed=*/0);
+  Trainer trainer = trainer_to_time(plan);
+  const at::Tensor rows = random_rows(plan, /*seed=*/0);
   const auto time_step = [&] {
     const Stopwatch stopwatch;
     try {

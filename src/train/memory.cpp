@@ -10,6 +10,7 @@
 #include "infer/footprint.h"
 #include "model/tensor_table.h"
 #include "ops/device.h"
+#include "train/optimizer.h"
 
 namespace depthroute {
 namespace {
@@ -37,6 +38,7 @@ struct RunSizes {
         ranks(static_cast<double>(settings.ranks)),
         all(static_cast<double>(count_parameters(model))),
         trainable(static_cast<double>(settings.rates.count_trainable(model))),
+        moments(static_cast<double>(count_optimizer_state(model, settings))),
         head(static_cast<double>(model.vocab * model.width)),
         tokens(static_cast<double>(settings.micro_batch * settings.length)),
         accumulates(settings.micro_batch < settings.rows_per_rank()) {
@@ -53,7 +55,7 @@ struct RunSizes {
   MemoryEstimate state() const {
     const bool has_masters = ranks > 1 && narrow < kWide;
     return {.weights = (has_masters ? narrow : kWide) * all,
-            .optimizer = kWide * ((has_masters ? all : 0) + (2 * trainable)) / ranks};
+            .optimizer = kWide * ((has_masters ? all : 0) + moments) / ranks};
   }
 
   // The float32 sums that a step's passes have left at its end. Ranks pass each bucket on, and keep their parts.
@@ -63,6 +65,7 @@ struct RunSizes {
   double ranks;
   double all;
   double trainable;
+  double moments;
   double head;
   double tokens;  // in a pass
   bool accumulates;
@@ -110,7 +113,7 @@ MemoryEstimate estimate_fsdp_memory(const ModelConfig& model, const TrainSetting
   const double at_loss = sizes.activation_bytes + logits + (sizes.accumulates ? gradients : 0);
   const double at_end = gradients + ((sizes.narrow + kWide) * (outside + layer));
   return {.weights = sizes.narrow * (outside + (2 * layer)),
-          .optimizer = kWide * (sizes.all + (2 * sizes.trainable)) / sizes.ranks,
+          .optimizer = kWide * (sizes.all + sizes.moments) / sizes.ranks,
           .step = std::max(at_loss, at_end)};
 }
 

@@ -17,11 +17,14 @@ struct OptimizerState {
   at::Tensor value;  // this rank's shard, if it has one
 };
 
-// AdamW on a rank's master weights. What changes from step to step lies on the device, at a fixed address.
+// Their elements, over all ranks.
+int64_t count_optimizer_state(const ModelConfig& model, const TrainSettings& settings);
+
+// AdamW or Muon on a rank's master weights. What changes from step to step lies on the device, at a fixed address.
 class Optimizer {
  public:
   // Frozen weights get no state.
-  Optimizer(const std::vector<Parameter>& masters, const TrainSettings& settings, at::Device device);
+  Optimizer(const std::vector<Parameter>& masters, const TrainSettings& settings, const Placement& placement);
 
   // Sets the learning rates to those of a step, counted from 1.
   void follow_schedule(int64_t step);
@@ -38,10 +41,11 @@ class Optimizer {
     Parameter master;
     double peak_learning_rate;
     at::Tensor first_moment;
-    at::Tensor second_moment;
+    at::Tensor second_moment;  // Muon has none
   };
 
   OptimizerSettings settings_;
+  at::ScalarType dtype_;
   Schedule schedule_;  // with a peak of 1
   std::vector<Slot> slots_;
   at::Tensor share_of_peak_;

@@ -14,6 +14,12 @@ struct Range {
   double most = std::numeric_limits<double>::infinity();
 };
 
+// Of an enumeration that has a names_of().
+template <typename Enumeration>
+const std::string& name_of(Enumeration value) {
+  return names_of(value).at(static_cast<size_t>(value));
+}
+
 enum class OnResume : std::uint8_t {
   fixed,
   may_grow,  // in a run; a study keeps it fixed

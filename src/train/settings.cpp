@@ -9,7 +9,7 @@ namespace {
 template <typename Value>
 Json stored_form(const Value& value) {
   if constexpr (std::is_enum_v<Value>) {
-    return names_of(value).at(static_cast<size_t>(value));
+    return name_of(value);
   } else {
     return value;
   }
@@ -30,6 +30,11 @@ Json stored_form(const std::vector<Item>& items) {
 }
 
 }  // namespace
+
+const std::vector<std::string>& names_of(OptimizerKind /*any*/) {
+  static const std::vector<std::string> names = {"adamw", "muon"};
+  return names;
+}
 
 std::string SettingSpec::key() const {
   std::string text = name;

@@ -11,6 +11,7 @@
 
 #include "base/arithmetic.h"
 #include "infer/limits.h"
+#include "model/tensor_table.h"
 #include "train/schedule.h"
 #include "train/setting_spec.h"
 #include "train/tensor_rates.h"
@@ -21,12 +22,23 @@ inline constexpr double kMostSteps = 1e8;
 inline constexpr double kMostRows = 65'536;
 inline constexpr double kLargestBeta = 0.999999;
 
+enum class OptimizerKind : std::uint8_t { adamw, muon };
+
+// In the order of the enumeration.
+const std::vector<std::string>& names_of(OptimizerKind /*any*/);
+
 struct OptimizerSettings {
+  OptimizerKind kind = OptimizerKind::adamw;
   double beta1 = 0.9;
   double beta2 = 0.95;
   double epsilon = 1e-8;
   double weight_decay = 0.1;
   double clip = 1;
+
+  // AdamW takes all other tensors.
+  bool uses_muon_for(const TensorSpec& spec) const {
+    return kind == OptimizerKind::muon && spec.update == Update::by_matrix;
+  }
 };
 
 // How to train, whatever the model and the data.
@@ -39,6 +51,8 @@ struct TrainSettings {
   int64_t length = 0;
   int64_t micro_batch = 0;
   bool recompute = false;
+  bool mask_documents = false;
+  std::optional<int64_t> end_token;
   int64_t seed = 0;
   bool shuffle = true;
   int64_t eval_every = 500;
@@ -89,6 +103,20 @@ struct TrainSettings {
                       .changes_step_time = true,
                       .may_differ_by_rank = true,
                       .in_bench = true});
+    visit(mask_documents, {.name = "mask-documents",
+                           .help = "A token attends only within its own document",
+                           .when_absent = false,
+                           .changes_step_time = true,
+                           .in_bench = true});
+    visit(end_token, {.name = "end-token",
+                      .help = "The id of the token that ends a document",
+                      .derived_default = "the data's, or else the model's",
+                      .range = {0, INT32_MAX}});
+    visit(optimizer.kind, {.name = "optimizer",
+                           .help = "muon takes the layers' matrices, and leaves the rest to AdamW",
+                           .when_absent = "adamw",
+                           .changes_step_time = true,
+                           .in_bench = true});
     visit(schedule.peak, {.name = "lr",
                           .help = "Peak learning rate",
                           .derived_default = "the preset's; 5e-5 with --from",
@@ -106,10 +134,14 @@ struct TrainSettings {
                          .changes_step_time = true});
     visit(schedule.warmup, {.name = "warmup",
                             .help = "Steps of warm-up",
-                            .derived_default = "the preset's, less in a shorter run",
+                            .derived_default = "the preset's, less in a shorter run unless under wsd",
                             .range = {0, kMostSteps}});
     visit(schedule.decay,
           {.name = "schedule", .help = "How the rate decays after the warm-up", .when_absent = "cosine"});
+    visit(schedule.decay_fraction, {.name = "decay-fraction",
+                                    .help = "With --schedule wsd: the share of the steps in which the rate decays",
+                                    .range = {0, 1},
+                                    .when_absent = 0.2});
     visit(schedule.final_ratio, {.name = "final-lr-ratio",
                                  .help = "The last step's share of the peak rate",
                                  .range = {0, 1},

@@ -58,16 +58,18 @@ at::Tensor Trainer::forward_and_backward(const at::Tensor& rows) {
   const int64_t batch = ranks_->count() == 1 ? rows.size(0) : settings_.batch;
   const double per_token = 1.0 / static_cast<double>(batch * length);
   const at::TensorOptions options(model_.placement().device);
-  const std::vector<at::Tensor> micro_batches =
-      rows.to(options.dtype(at::kLong), /*non_blocking=*/!options.device().is_cpu()).split(settings_.micro_batch);
+  const at::Tensor placed = rows.to(options.dtype(at::kLong), /*non_blocking=*/!options.device().is_cpu());
 
   at::Tensor total = at::zeros({}, options.dtype(at::kFloat));
-  for (const at::Tensor& micro_batch : micro_batches) {
-    const Batch inputs(micro_batch.narrow(1, 0, length).contiguous());
+  for (int64_t first = 0; first < rows.size(0); first += settings_.micro_batch) {
+    const int64_t end = first + settings_.micro_batch;
+    const at::Tensor micro_batch = placed.slice(0, first, end);
+    Batch inputs(micro_batch.narrow(1, 0, length).contiguous());
+    inputs.mask_documents(rows.slice(0, first, end), model_.config().document_end);
     const at::Tensor targets = micro_batch.narrow(1, 1, length).contiguous();
     const at::Tensor loss = model_.loss(model_.hidden(inputs, {.recompute = settings_.recompute}), targets, per_token);
 
-    if (&micro_batch == &micro_batches.back()) shards_->before_last_pass();
+    if (end >= rows.size(0)) shards_->before_last_pass();
     // A comparison that freezes the backbone leaves its baseline nothing to train.
     if (loss.requires_grad()) loss.backward(loss_scale_ ? loss_scale_->value() : at::Tensor());
     total.add_(loss.detach());
@@ -139,7 +141,7 @@ Trainer::Trainer(Model model, const TrainSettings& settings, Ranks& ranks)
       settings_(settings),
       ranks_(&ranks),
       shards_(freeze_and_shard(model_.weights(), settings.rates, ranks)),
-      optimizer_(shards_->masters(), settings, model_.placement().device) {
+      optimizer_(shards_->masters(), settings, model_.placement()) {
   if (model_.placement().dtype == at::kHalf) loss_scale_.emplace(model_.placement().device);
 }
 

@@ -70,7 +70,7 @@ class Trainer {
   Trainer(const ModelConfig& config, const Placement& placement, const TrainSettings& settings, Ranks& ranks,
           const TensorSource& weights);
 
-  // One optimizer step on this rank's rows of the batch: int64 [rows, length + 1], on any device. It waits for no
+  // One optimizer step on this rank's rows of the batch: int64 [rows, length + 1], on the CPU. It waits for no
   // device. `by_layer` asks for the gradient's parts.
   PendingStep begin_step(const at::Tensor& rows, bool by_layer = false);
   // Waits for that step, though later ones may have begun. If it throws Diverged, the step changed no weight.

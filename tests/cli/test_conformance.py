@@ -18,6 +18,7 @@ Run = Callable[..., CompletedProcess[str]]
 
 CASES = Path(__file__).resolve().parent.parent / "fixtures" / "conformance"
 ALL = sorted(folder.name for folder in CASES.iterdir() if folder.is_dir())
+RECIPES = sorted(f"../recipes/{file.parent.name}" for file in CASES.glob("../recipes/*/case.json"))
 WITH_STEP = sorted(file.parent.name for file in CASES.glob("*/step.f32"))
 QUICK = [
     "attnres_blocks-2_and_svformer",
@@ -71,6 +72,7 @@ class Case:
     def train(self, out: Path, *settings: str) -> None:
         flags = [f"--{key}={self.recorded['train'][key]}" for key in ("batch", "length")]
         flags += ["--warmup=0", "--schedule=constant", "--weight-decay=0", "--no-shuffle", "--eval-every=0", *settings]
+        flags += self.recorded["train"].get("flags", [])
         data = self.folder / "tokens.bin"
         self.depthroute("train", "--from", self.folder, "--data", data, "--out", out, *flags, *self.flags)
 
@@ -97,13 +99,14 @@ class Case:
         assert list(norms) == pytest.approx(expected["grad_norm"], rel=self.tolerance.relative_norm)
 
     def check(self, out: Path) -> None:
-        self.check_score()
+        if "score" in self.recorded:
+            self.check_score()
         # Rounding to bfloat16 may change which token is likeliest.
-        if self.dtype == "float32":
+        if self.dtype == "float32" and "generate" in self.recorded:
             self.check_generate()
         if self.dtype != "float16":
             self.check_train(out / "train")
-            if self.folder.name in WITH_STEP:
+            if (self.folder / "step.f32").exists():
                 self.check_step(out)
 
 
@@ -115,7 +118,7 @@ def instruction_sets(depthroute: Run) -> list[str]:
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", QUICK + RECIPES)
 def test_default_kernels(depthroute: Run, tmp_path: Path, name: str, dtype: str) -> None:
     Case(depthroute, name, dtype).check(tmp_path / "run")
 
@@ -151,20 +154,27 @@ def test_float16(depthroute: Run) -> None:
         Case(depthroute, name, "float16").check_score()
 
 
-@pytest.mark.parametrize(("name", "dtype"), [*((name, "float32") for name in QUICK[:4]), (QUICK[3], "bfloat16")])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, "float32") for name in QUICK[:4] + RECIPES[-1:]), (QUICK[3], "bfloat16")]
+)
 def test_emulated_cuda_kernels(emulated: Run, tmp_path: Path, name: str, dtype: str) -> None:
     Case(emulated, name, dtype).check(tmp_path / "run")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", ALL + RECIPES)
 def test_every_case_on_emulated_cuda_kernels(emulated: Run, tmp_path: Path, name: str) -> None:
     Case(emulated, name, "float32").check(tmp_path / "run")
 
 
 @pytest.mark.skipif("DEPTHROUTE_TEST_DEVICE" not in os.environ, reason="`make gpu-check` runs this")
 @pytest.mark.parametrize(
-    ("name", "dtype"), [*((name, "float32") for name in ALL), *itertools.product(QUICK, ["bfloat16", "float16"])]
+    ("name", "dtype"),
+    [
+        *((name, "float32") for name in ALL + RECIPES),
+        *itertools.product(QUICK, ["bfloat16", "float16"]),
+        *((name, "bfloat16") for name in RECIPES),
+    ],
 )
 def test_on_the_device(depthroute: Run, tmp_path: Path, name: str, dtype: str) -> None:
     Case(depthroute, name, dtype, "--device", os.environ["DEPTHROUTE_TEST_DEVICE"]).check(tmp_path / "run")
@@ -172,7 +182,7 @@ def test_on_the_device(depthroute: Run, tmp_path: Path, name: str, dtype: str) -
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", ALL + RECIPES)
 def test_every_instruction_set(
     depthroute: Run, instruction_sets: list[str], tmp_path: Path, monkeypatch: pytest.MonkeyPatch, name: str, dtype: str
 ) -> None:
@@ -184,6 +194,6 @@ def test_every_instruction_set(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCES)
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", ALL + RECIPES)
 def test_plain_kernels(depthroute: Run, tmp_path: Path, name: str, dtype: str) -> None:
     Case(depthroute, name, dtype, "--kernels", "plain").check(tmp_path / "run")

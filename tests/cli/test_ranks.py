@@ -152,6 +152,14 @@ def test_ranks_give_the_losses_of_one_process(depthroute, start, train, tmp_path
     assert json.loads((tmp_path / "run" / "run.json").read_text())["runtime"]["ranks"] == count
 
 
+def test_ranks_give_the_losses_of_one_process_under_the_modern_recipe(depthroute, start, train, tmp_path):
+    words = [*train, "--recipe", "modern", "--warmup", 2, "--out"]
+    depthroute(*words, tmp_path / "alone", "--steps", 18)
+    for steps in (12, 18):
+        succeeded(torchrun(start, 2, [*words, tmp_path / "run", "--steps", steps]))
+    assert_same_losses(tmp_path / "run", tmp_path / "alone")
+
+
 def test_a_job_survives_a_signal_and_a_dead_rank(depthroute, start, long_train, tmp_path):
     run = tmp_path / "run"
     # Rank 1 stands for another machine, which has no such folder.

@@ -10,6 +10,7 @@
 #include "ops/heads/heads.h"
 #include "ops/linear/linear.h"
 #include "ops/loss/loss.h"
+#include "ops/muon/muon.h"
 #include "ops/norm/norm.h"
 #include "ops/sum/sum.h"
 #include "ops/swiglu/swiglu.h"
@@ -236,6 +237,42 @@ TEST_P(Ops, AdamW) {
     EXPECT_TRUE(is_near(fused[i].weight.cpu(), plain[i].weight, 1e-5));
     EXPECT_TRUE(is_near(fused[i].first_moment.cpu(), plain[i].first_moment, 1e-5));
     EXPECT_TRUE(is_near(fused[i].second_moment.cpu(), plain[i].second_moment, 1e-5));
+  }
+}
+
+TEST_P(Ops, Muon) {
+  // Wide, tall and square, with several bands of rows; two that stack; and one whose gradient is zero.
+  std::vector<std::array<int64_t, 2>> shapes = {{1, 9}, {50, 131}, {131, 50}, {24, 40}, {24, 40}, {7, 5}, {17, 17}};
+  for (int trial = 0; trial < 4; ++trial) shapes.push_back({between(1, 30), between(50, 110)});
+  std::vector<ops::MuonSlot> fused;
+  std::vector<ops::MuonSlot> plain;
+  for (const auto& shape : shapes) {
+    const at::Tensor weight = normal(shape, at::kFloat).mul(0.01);
+    const auto zeros = [&] { return weight.new_zeros(shape); };
+    plain.push_back({weight.clone(), zeros(), zeros(), 0.1, 0.5});
+    fused.push_back({placed(weight), placed(zeros()), placed(zeros()), 0.1, 0.5});
+  }
+  for (int64_t number = 1; number <= 4; ++number) {
+    const bool skips = number == 4;
+    const at::Tensor before = fused[1].weight.clone();
+    for (size_t i = 0; i < fused.size(); ++i) {
+      fused[i].gradient.copy_(plain[i].gradient.copy_(normal(shapes[i], at::kFloat).mul(i == 5 ? 0 : 1)));
+    }
+    const auto step = [&](const at::Tensor& like, at::ScalarType type) {
+      const auto scalar = [&](double value) { return like.new_full({}, value); };
+      return ops::MuonStep{type, scalar(1.0 / number), scalar(skips ? NAN : number), scalar(skips)};
+    };
+    // Alone, a matrix is shared by the threads.
+    ops::muon({fused[2]}, step(before, dtype()));
+    std::vector<ops::MuonSlot> others = fused;
+    others.erase(others.begin() + 2);
+    ops::muon(others, step(before, dtype()));
+    for (const ops::MuonSlot& slot : plain) ops::muon_plain({slot}, step(slot.weight, at::kFloat));
+    EXPECT_EQ(fused[1].weight.equal(before), skips);
+  }
+  for (size_t i = 0; i < fused.size(); ++i) {
+    EXPECT_TRUE(is_near(fused[i].weight.cpu(), plain[i].weight, 5 * tolerance())) << i;
+    EXPECT_TRUE(is_near(fused[i].momentum.cpu(), plain[i].momentum, 1e-5)) << i;
   }
 }
 

@@ -44,6 +44,16 @@ TEST(DeviceStep, ReadsNothingAndTakesOnlyItsRowsFromTheHost) {
   }
 }
 
+TEST(DeviceStep, NeedsNoMoreOfTheHostWithMuonAndMasks) {
+  RunPlan plan = meta_plan(at::kBFloat16);
+  plan.settings.optimizer.kind = OptimizerKind::muon;
+  plan.model.document_end = rows_for(0)[0][1].item<int64_t>();
+  Trainer trainer(Model(plan.model, plan.placement), plan.settings);
+  const StrayHostTensors strays;
+  EXPECT_TRUE(trainer.begin_step(rows_for(0)).measures.is_meta());
+  EXPECT_THAT(strays.ops(), ::testing::IsEmpty());
+}
+
 TEST(DeviceStep, NeedsNoMoreOfTheHostOnSeveralRanks) {
   const RunPlan plan = meta_plan(at::kHalf);
   complete_meta_device();

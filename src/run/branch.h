@@ -1,0 +1,17 @@
+#pragma once
+
+// Under --schedule wsd, runs that differ only in their length or their decay take the same steps until the first of
+// them decays. So a longer one can start from the checkpoint that a shorter one saved there.
+
+#include <vector>
+
+#include "base/files.h"
+#include "train/schedule.h"
+
+namespace depthroute {
+
+// Creates the run in `folder`, if it is new, as a copy of the last of `sources` that has such a checkpoint. They must
+// be runs with its settings but for those, and decay no later than it does.
+void branch_run(const std::vector<Path>& sources, const Schedule& schedule, const Path& folder);
+
+}  // namespace depthroute
