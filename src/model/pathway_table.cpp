@@ -4,6 +4,8 @@
 // clang-format off
 #define DEPTHROUTE_PATHWAYS(PATHWAY) \
   PATHWAY(route)                     \
+  PATHWAY(mhc)                       \
+  PATHWAY(gated_residual)            \
   PATHWAY(denseformer)               \
   PATHWAY(hidden_residual)           \
   PATHWAY(late_skip)                 \

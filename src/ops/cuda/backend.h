@@ -13,7 +13,10 @@ using AnyKernel =
                  const struct GatherReaders*, const struct FinishSource*, const struct AttendToDepth*,
                  const struct AttendToDepthBackward*, const struct WeightedSum*, const struct WeightedSumBackward*,
                  const struct SplitHeads*, const struct SplitHeadsBackward*, const struct SwiGlu*,
-                 const struct SwiGluBackward*, const struct SoftmaxLoss*, const StoreWords*>;
+                 const struct SwiGluBackward*, const struct SoftmaxLoss*, const struct MixStreams*,
+                 const struct SumStreams*, const struct ReadStreams*, const struct StreamDots*,
+                 const struct HyperCoefficients*, const struct HyperCoefficientsBackward*, const struct NormStreams*,
+                 const struct NormStreamsBackward*, const struct GateStreams*, const StoreWords*>;
 // NOLINTEND(bugprone-forward-declaration-namespace)
 
 struct Launch {

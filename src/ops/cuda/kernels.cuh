@@ -11,6 +11,7 @@
 #include "ops/norm/norm_cuda.cuh"
 #include "ops/readout/readout_cuda.cuh"
 #include "ops/readout/readout_cuda_backward.cuh"
+#include "ops/streams/streams_cuda.cuh"
 #include "ops/sum/sum_cuda.cuh"
 #include "ops/swiglu/swiglu_cuda.cuh"
 
