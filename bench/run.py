@@ -16,6 +16,8 @@ PARTS = [
     "matmuls",
     "recipes",
     "muon",
+    "rivals",
+    "rivals-pytorch",
     "study",
     "sharing",
     "stacked",
@@ -51,6 +53,10 @@ def main() -> None:
         recipes.compare_steps(options.rounds)
     if "muon" in options.parts:
         recipes.compare_updates(options.rounds)
+    if "rivals" in options.parts:
+        training.rivals(options.rounds)
+    if "rivals-pytorch" in options.parts:
+        training.rivals_against_pytorch(options.rounds)
     if "study" in options.parts:
         training.variants_in_a_study(options.rounds)
     if "sharing" in options.parts:

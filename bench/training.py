@@ -15,6 +15,7 @@ from common import HERE, PeerProcess, depthroute, print_table, speed_cells, star
 
 # Steps in a turn, so that a turn takes seconds.
 STEPS = {"small": 4, "medium": 1}
+RIVALS = ["value-embedding", "delta:heads=4", "identity-hc", "mudd", "mhc", "gated-residual"]
 
 
 @dataclass
@@ -121,6 +122,10 @@ def sharing_cores(rounds: int) -> None:
     print_table(["beside", "÷ its speed alone", "range"], rows)
 
 
+def print_race(preset: str, rows: list[list[str]]) -> None:
+    print_table([f"`{preset}`", "tokens/s", "range", "our speed ÷ this", "peak GB", "our memory ÷ this"], rows)
+
+
 def against_pytorch(preset: str, rounds: int, variants: Sequence[str]) -> None:
     job = peer_job(preset)
     rows = []
@@ -133,7 +138,17 @@ def against_pytorch(preset: str, rounds: int, variants: Sequence[str]) -> None:
             # Two copies of the stacks would not fit in memory beside each other.
             peers = peers[:1]
         rows += race(preset, job, peers, rounds)
-    print_table([f"`{preset}`", "tokens/s", "range", "our speed ÷ this", "peak GB", "our memory ÷ this"], rows)
+    print_race(preset, rows)
+
+
+def rivals(rounds: int) -> None:
+    print(depthroute("bench", "--variants", *RIVALS, "--steps", 1, "--rounds", 4 * rounds), flush=True)
+
+
+def rivals_against_pytorch(rounds: int) -> None:
+    job = peer_job("small")
+    for variant in RIVALS:
+        print_race("small", race("small", job, [Peer(variant, compiled=True)], rounds))
 
 
 def scaling(rounds: int) -> None:

@@ -9,6 +9,11 @@ namespace {
 
 constexpr int64_t kBlock = 24;
 
+// The gates' exponentials leave the memory idle, so their loops ask for the same token of the next block.
+const float* next_streams(const StreamRows& op, int64_t token) {
+  return row<float>(op.stored, lesser(token + kBlock, op.tokens - 1));
+}
+
 // Gives each stream's inverse RMS in `factors`. `normed` may be `streams`.
 void normalize(const GateRead& op, const float* streams, float* normed, float* factors) {
   const int64_t width = op.streams.width;
@@ -61,15 +66,17 @@ void read_tokens(const GateRead& op, const BlockFactor& down, const BlockFactor&
     find_gate_logits(op, up, first, tokens, hidden, logits);
     with_type(op.result.type, [&]<typename T>() {
       for (int64_t place = 0; place < tokens; ++place) {
-        for_vectors(width, [=, values = normed[place], gates = logits[place],
-                            result = row<T>(op.result, first + place)](int64_t column, int64_t count) {
-          Vec sum{};
-          for_streams<N>(n, [&](int64_t i) {
-            const int64_t at = i * width + column;
-            sum += load(values + at, count) / (exponential(-load(gates + at, count)) + 1.0F);
-          });
-          store(result + column, sum * share, count);
-        });
+        for_vectors(width,
+                    [=, ahead = next_streams(op.streams, first + place), values = normed[place], gates = logits[place],
+                     result = row<T>(op.result, first + place)](int64_t column, int64_t count) {
+                      Vec sum{};
+                      for_streams<N>(n, [&](int64_t i) {
+                        const int64_t at = i * width + column;
+                        prefetch(ahead + at, kLanes);
+                        sum += load(values + at, count) / (exponential(-load(gates + at, count)) + 1.0F);
+                      });
+                      store(result + column, sum * share, count);
+                    });
       }
     });
   }
@@ -91,8 +98,7 @@ class Backward {
     for (int64_t place = 0; place < tokens; ++place) {
       load_streams<N>(forward_.streams, first + place, streams_[place]);
       normalize(forward_, streams_[place], normed_[place], inverse_rms_[place]);
-      with_type(op_.result_gradient.type,
-                [&]<typename T>() { undo_gates(row<T>(op_.result_gradient, first + place), place); });
+      with_type(op_.result_gradient.type, [&]<typename T>() { undo_gates<T>(first + place, place); });
     }
     factors_.up_backward.apply(logits_.rows(), tokens, projected_gradients_.rows());
     add_weight_gradient(hidden_, logits_, {forward_.rank, all_, tokens}, sums_ + forward_.outputs * all_);
@@ -108,12 +114,17 @@ class Backward {
  private:
   // The logits give way to their gradient.
   template <typename T>
-  void undo_gates(const T* gradient, int64_t place) const {
+  void undo_gates(int64_t token, int64_t place) const {
+    const T* gradient = row<T>(op_.result_gradient, token);
+    const float* ahead = next_streams(forward_.streams, token);
+    const float* later = row<float>(op_.gradients.streams, token);
     for_vectors(width_, [=, n = n_, width = width_, share = share_, normed = normed_[place], logits = logits_[place],
                          result = normed_gradients_[place]](int64_t column, int64_t count) {
       const Vec each = load(gradient + column, count) * share;
       for_streams<N>(n, [&](int64_t i) {
         const int64_t at = i * width + column;
+        prefetch(ahead + at, kLanes);
+        prefetch(later + at, kLanes);
         const Vec gate = sigmoid(load(logits + at, count));
         store(result + at, each * gate, count);
         store(logits + at, each * gate * (1.0F - gate) * load(normed + at, count), count);
