@@ -114,6 +114,8 @@ class PythonScript::Child {
     }
   }
 
+  void hang_up() const { shutdown(socket_.get(), SHUT_RDWR); }
+
  private:
   // Returns the wait status.
   int end() {
@@ -171,6 +173,8 @@ bool PythonScript::receive(std::string& message) {
   if (kind == kError) fail(message);
   return kind == kMessage;
 }
+
+void PythonScript::hang_up() { child_->hang_up(); }
 
 Json PythonScript::call(const Json& request) {
   send(request);

@@ -30,6 +30,8 @@ class PythonScript {
   bool receive(std::string& message);
   // For a reply of one JSON message.
   Json call(const Json& request);
+  // Makes the call that is under way, and any later one, fail. Another thread may do this.
+  void hang_up();
 
  private:
   class Child;

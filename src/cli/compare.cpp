@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/runtime_flags.h"
 #include "cli/study_flags.h"
+#include "data/mix.h"
 #include "report/report.h"
 #include "study/comparison.h"
 #include "study/dry_run.h"
@@ -24,7 +25,7 @@ constexpr const char* kCompareExample =
 void estimate_study(const CompareArguments& arguments) {
   if (!job().is_first()) return;
   const TrainFlags& train = arguments.study.train;
-  const std::optional<Dataset> data = train.data.empty() ? std::nullopt : std::optional(Dataset::open(train.data));
+  const std::optional<Dataset> data = arguments.study.open_data();
   const Dataset* given = data ? &*data : nullptr;
   const Json estimate = dry_run(arguments.study.resolve(given, ModelFiles::config), given, train.out, arguments.gflops);
   std::cout << (train.json ? to_json_line(estimate) + "\n" : format_dry_run(estimate));
@@ -33,15 +34,17 @@ void estimate_study(const CompareArguments& arguments) {
 void run_study(const CompareArguments& arguments) {
   const TrainFlags& train = arguments.study.train;
   require(!arguments.gflops, "--gflops applies only to --dry-run");
-  require(!train.data.empty(), "compare needs --data; for example: ", kCompareExample);
+  const std::optional<Dataset> opened = arguments.study.open_data();
+  require(opened.has_value(), "compare needs --data or --mix; for example: ", kCompareExample);
   require(!train.out.empty(), "compare needs --out; for example: ", kCompareExample);
-  const Dataset data = Dataset::open(train.data);
-  require(data.held_out.has_value(), "--data ", train.data,
+  const Dataset& data = opened.value();
+  require(data.held_out.has_value(), data.mix ? "--mix" : "--data " + train.data,
           " has no held-out split to compare on; name a folder from `depthroute prepare`");
   const Json results = run_comparison(arguments.study.resolve(&data, ModelFiles::all), data, train.out, job());
   if (!job().is_first()) return;
   std::cout << (train.json ? to_json_line(results) + "\n" : format_results(results)) << std::flush;
-  offer_report({.folder = train.out, .data = train.data, .placement = apply_on_rank(train.runtime)});
+  const Path inspected = data.mix ? data.mix->validated().largest().path : Path(train.data);
+  offer_report({.folder = train.out, .data = inspected, .placement = apply_on_rank(train.runtime)});
   require(!results.at("best_run").is_null(), "every run in ", train.out, " diverged; try a lower --lr and a new --out");
 }
 

@@ -31,6 +31,7 @@ std::string to_word(const toml::node& node, const ConfigEntry& entry) {
   if (const auto* boolean = node.as_boolean()) return boolean->get() ? "true" : "false";
   require(!node.is_table(), entry.origin, ": '", entry.key, "' is a table; ",
           entry.key == "sweep" ? "write sweep = [\"lr=1e-3,3e-3\"]"
+          : entry.key == "mix" ? "write mix = [\"web=0.7\", \"code=0.3\"]"
                                : "write keys at the top of the file, or under [sizes.NAME]");
   fail(entry.origin, ": '", entry.key, "' must be a string, a number, true or false, or a list of those");
 }

@@ -166,6 +166,14 @@ void Flags::when_typed(const std::string& name, const std::function<void()>& act
   };
 }
 
+void Flags::refuse_repeats(const std::string& name, const std::string& advice) {
+  Flag& flag = find_flag(state_->flags, name);
+  flag.assign = [assign = flag.assign, advice](const Words& words, const std::string& origin) {
+    if (words.size() > 1) fail(origin, " is given more than once; ", advice);
+    assign(words, origin);
+  };
+}
+
 void Flags::require(const std::string& name) { find_flag(state_->flags, name).required = true; }
 
 void Flags::alternatives(const Words& one, const Words& other) {

@@ -36,6 +36,8 @@ class Flags {
   void when_given(const std::string& name, const std::function<void()>& action);
   // The same, but not for a key of the TOML file.
   void when_typed(const std::string& name, const std::function<void()>& action);
+  // A second value on the command line is an error that ends with `advice`, and does not replace the first.
+  void refuse_repeats(const std::string& name, const std::string& advice);
   // The flag or positional must be given, on the command line or in the TOML file.
   void require(const std::string& name);
   // Adds --config FILE: a TOML file whose keys are the flags' names, and --size to choose within it. Flags win.

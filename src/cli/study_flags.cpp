@@ -3,13 +3,15 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/own_name.h"
+#include "cli/data_flags.h"
 #include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {
 
 std::vector<std::string> varying_flags() {
-  std::vector<std::string> names = {"preset", "tokens", "seconds"};
+  std::vector<std::string> names = {"preset", "tokens", "seconds", "mix"};
   for (const SettingSpec& spec : setting_specs()) {
     if (spec.has_flag() && spec.varies_in_study) names.push_back(spec.name);
   }
@@ -44,6 +46,10 @@ void StudyFlags::declare(Flags& flags) {
   flags.alternatives({"--seconds"}, {"--steps", "--tokens"});
 }
 
+std::optional<Dataset> StudyFlags::open_data() const {
+  return cli::open_data(train, Design::parse(variants, sweeps, varying_flags()));
+}
+
 Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
   require(!seconds || (!train.settings.given.contains("steps") && !train.tokens),
           "give only one of --seconds, --steps and --tokens");
@@ -56,9 +62,12 @@ Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
     shared.start = std::make_shared<const StartingPoint>(needs_weights ? resolve_starting_model(*train.from, train.out)
                                                                        : resolve_model_folder(*train.from, files));
   }
-  study.resolve = [shared, data](const Settings& settings) {
+  const auto mixes = data != nullptr ? std::make_shared<RowMixes>(train, *data) : nullptr;
+  study.resolve = [shared, data, mixes, wandb = train.wandb_client(own_name(train.out))](const Settings& settings) {
     const TrainFlags changed = with_settings(shared, settings);
     RunPlan plan = changed.unfitted_plan(data, std::nullopt);
+    if (mixes && find_setting(settings, "mix")) plan.own_mix = mixes->open(changed.mix);
+    plan.wandb = wandb;
     if (!changed.settings.given.contains("eval-every"))
       plan.settings.eval_every = validation_period(plan.settings, data);
     return plan;

@@ -20,6 +20,8 @@ struct StudyFlags {
   std::optional<double> seconds;
 
   void declare(Flags& flags);
+  // Nothing if the flags name none.
+  std::optional<Dataset> open_data() const;
   // `data` may be null, and must outlive the study. `files` are those of --from that are needed.
   Study resolve(const Dataset* data, ModelFiles files) const;
 };

@@ -1,7 +1,9 @@
 #include <iostream>
 
 #include "base/error.h"
+#include "base/own_name.h"
 #include "cli/commands.h"
+#include "cli/data_flags.h"
 #include "cli/runtime_flags.h"
 #include "cli/train_flags.h"
 #include "run/run.h"
@@ -10,6 +12,8 @@
 namespace depthroute::cli {
 namespace {
 
+constexpr const char* kTrainExample = "depthroute train --data data --out runs/delta --variant delta --steps 1000";
+
 struct TrainArguments {
   TrainFlags train;
   std::optional<std::string> variant;
@@ -17,13 +21,14 @@ struct TrainArguments {
 
 void run_train(const TrainArguments& arguments) {
   TrainFlags train = arguments.train;
+  require(!train.data.empty() || !train.mix.empty(), "train needs --data or --mix; for example: ", kTrainExample);
   train.ranks = job().count();
   std::optional<Variant> variant;
   if (arguments.variant) variant = Variant::parse(*arguments.variant);
   // The other ranks may not see the folder.
   const bool is_new = job().is_first() && !train.was_begun();
   if (variant && is_new) variant->require_options_apply();
-  const Dataset data = Dataset::open(train.data);
+  const Dataset data = open_data(train).value();
   RunPlan plan = train.plan(data, variant);
   plan.settings.rates.require_fit({plan.model});
   for (const std::string& setting : plan.typed) {
@@ -33,6 +38,8 @@ void run_train(const TrainArguments& arguments) {
   // A forgotten --steps must not reopen a finished run, and more steps would take a run out of its study.
   const bool is_in_study = WorkFolder::read_manifest(Path(train.out) / ".." / "..", "study").has_value();
   plan.may_extend = (train.settings.given.contains("steps") || train.tokens) && !is_in_study;
+  plan.wandb = train.wandb_client();
+  plan.title = own_name(train.out);
   run_training(plan, data, train.out, "train", job());
   if (!job().is_first()) return;
   const RunSummary summary = summarize_run(plan, train.out);
@@ -44,16 +51,12 @@ std::function<void()> declare_train(Flags& flags) {
   flags.add("--variant", arguments->variant,
             "Such as delta or resformer (default: baseline); with --from, added as `convert` adds it");
   arguments->train.declare(flags);
-  flags.require("--data");
   flags.require("--out");
   return [arguments] { run_train(*arguments); };
 }
 
 }  // namespace
 
-Command train_command() {
-  return {"train", "Train a model, or resume its training",
-          "depthroute train --data data --out runs/delta --variant delta --steps 1000", declare_train};
-}
+Command train_command() { return {"train", "Train a model, or resume its training", kTrainExample, declare_train}; }
 
 }  // namespace depthroute::cli

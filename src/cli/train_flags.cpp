@@ -9,6 +9,7 @@
 #include "ops/device.h"
 #include "retrofit/retrofit.h"
 #include "run/run_folder.h"
+#include "run/wandb.h"
 #include "run/work_folder.h"
 #include "train/memory.h"
 
@@ -80,6 +81,9 @@ TrainSettings SettingFlags::resolve_step(const Preset& preset, at::Device device
 
 void TrainFlags::declare(Flags& flags) {
   flags.add("--data", data, "A folder from `prepare`, a folder of llm.c shards, or one token file");
+  flags.refuse_repeats("--data", "to train on several sets, write --mix A=0.7 B=0.3");
+  flags.add("--mix", mix, "In place of --data: several sets with their shares of the rows, as in web=0.7 code=0.3");
+  flags.alternatives({"--data"}, {"--mix"});
   flags.add("--out", out, "The folder to write, or to resume");
   flags.allow_config_file();
   flags.add("--preset", preset, "The model's shape and training settings (default: tiny)");
@@ -90,6 +94,7 @@ void TrainFlags::declare(Flags& flags) {
   settings.declare(flags, [](const SettingSpec& spec) { return spec.name != "steps"; });
   shape.declare(flags);
   runtime.declare(flags);
+  flags.add("--wandb", wandb, "Send the metrics to this project of Weights & Biases too: PROJECT or ENTITY/PROJECT");
   flags.add("--json", json, "Print the result as JSON");
   flags.alternatives({"--steps"}, {"--tokens"});
   flags.alternatives({"--from"}, {"--preset"});
@@ -98,6 +103,12 @@ void TrainFlags::declare(Flags& flags) {
 
 bool TrainFlags::was_begun() const {
   return !out.empty() && (WorkFolder::read_manifest(out, "run") || WorkFolder::read_manifest(out, "study"));
+}
+
+std::shared_ptr<WandbClient> TrainFlags::wandb_client(const std::string& group) const {
+  if (!wandb) return nullptr;
+  require(!wandb->empty() && !wandb->ends_with('/'), "--wandb needs the name of a project");
+  return std::make_shared<WandbClient>(*wandb, group);
 }
 
 RunPlan TrainFlags::plan(const Dataset& dataset, const std::optional<Variant>& variant) const {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include <memory>
 #include "cli/flags.h"
@@ -33,7 +34,9 @@ Preset defaults_for_stored(const ModelConfig& model);
 // The flags that describe a run, but for its variant, which `train` and `compare` share.
 struct TrainFlags {
   std::string data;
+  std::vector<std::string> mix;
   std::string out;
+  std::optional<std::string> wandb;
   std::optional<std::string> preset;
   std::optional<std::string> from;
   std::shared_ptr<const StartingPoint> start;  // `from`, once it has been opened
@@ -48,6 +51,9 @@ struct TrainFlags {
   void declare(Flags& flags);
   // Whether `out` holds a run or a study already. What that was begun with is not questioned again.
   bool was_begun() const;
+
+  // Null without --wandb. A study's runs are a `group`.
+  std::shared_ptr<WandbClient> wandb_client(const std::string& group = "") const;
 
   // Without a variant, a stored model keeps its own and a preset is the baseline.
   RunPlan plan(const Dataset& dataset, const std::optional<Variant>& variant) const;

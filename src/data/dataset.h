@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "base/files.h"
@@ -8,12 +9,16 @@
 
 namespace depthroute {
 
+struct Mix;
+
 // What --data names: a folder from `prepare`, a folder of llm.c shards or from nanoGPT, or one token file.
 struct Dataset {
   TokenSequence train;
   // Absent for a lone token file, or a folder without a held-out split. Its domains(), if any, are those of `prepare`.
   std::optional<TokenSequence> held_out;
   std::optional<Tokenizer> tokenizer;
+  // With --mix: the sets and their shares. The two splits are then those of all sets, end to end.
+  std::shared_ptr<const Mix> mix = {};
 
   static Dataset open(const Path& path);
 };

@@ -11,6 +11,7 @@
 #include "run/checkpoints.h"
 #include "run/metrics.h"
 #include "run/result.h"
+#include "run/run_data.h"
 #include "run/work_folder.h"
 
 namespace depthroute {
@@ -111,6 +112,7 @@ Json study_content(const Path& study, const Json& manifest, RunInspector& inspec
   results.erase("variants");
 
   TracesBySeed baselines;
+  Path baseline_run;
   int64_t baseline_tokens = 0;
   for (Json& row : rows) {
     const JsonFields row_fields(row, file.string());
@@ -120,15 +122,17 @@ Json study_content(const Path& study, const Json& manifest, RunInspector& inspec
     // A point's baseline stands before its other rows.
     if (row_fields.get<std::string>("variant") == "baseline") {
       baselines = runs;
+      if (!folders.empty()) baseline_run = folders.begin()->second;
       baseline_tokens = row_fields.get<int64_t>("tokens");
       // A sweep's own manifest holds no settings.
       if (!manifest.contains("settings") && !folders.empty()) {
         row["manifest"] = WorkFolder::read_manifest(folders.begin()->second, "run").value_or(manifest);
       }
     }
+    const bool has_same_rows = !folders.empty() && have_same_mix(folders.begin()->second, baseline_run);
     row["curves"] = {{"loss", curve_over_seeds(runs, &RunTraces::loss)},
                      {"held_out", curve_over_seeds(runs, &RunTraces::held_out)},
-                     {"difference", paired_difference(runs, baselines)}};
+                     {"difference", paired_difference(runs, has_same_rows ? baselines : TracesBySeed())}};
     row["history"] = folders.empty() ? Json::array() : layer_history(folders.begin()->second);
     row["diagnostics"] = folders.empty() ? Json() : inspector.diagnostics_of(folders.begin()->second, baseline_tokens);
   }

@@ -10,8 +10,8 @@
 #include "data/dataset.h"
 #include "inspect/diagnostics.h"
 #include "run/checkpoints.h"
-#include "run/manifest.h"
 #include "run/result.h"
+#include "run/run_data.h"
 #include "run/work_folder.h"
 
 namespace depthroute {
@@ -79,15 +79,15 @@ void RunInspector::note(const std::string& problem) {
 }
 
 std::optional<TokenSequence> RunInspector::find_tokens(const JsonFields& manifest) {
-  const JsonFields splits = manifest.object("data");
-  const JsonFields wanted = splits.object(splits.has("held_out") ? "held_out" : "train");
+  const JsonFields wanted = inspected_tokens(manifest.object("data"));
   const Path path = data_ ? *data_ : Path(wanted.get<std::string>("path"));
   try {
     if (last_tokens_ && describes_tokens(wanted, *last_tokens_)) return last_tokens_;
     const Dataset data = Dataset::open(path);
     const bool is_held_out = data.held_out && describes_tokens(wanted, *data.held_out);
     require(is_held_out || describes_tokens(wanted, data.train), path, " is not the data that ", manifest.origin(),
-            " describes");
+            " describes",
+            wanted.has("name") ? " as " + wanted.get<std::string>("name") + ", the set that is inspected" : "");
     last_tokens_ = is_held_out ? *data.held_out : data.train;
     return last_tokens_;
   } catch (const Error& error) {

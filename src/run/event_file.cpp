@@ -1,5 +1,5 @@
 // An event file is a sequence of checksummed records, each an Event in protobuf's wire format. The few fields that
-// scalars need do not justify a dependency on protobuf and its compiler.
+// we need do not justify a dependency on protobuf and its compiler.
 
 #include "run/event_file.h"
 
@@ -15,7 +15,8 @@
 namespace depthroute {
 namespace {
 
-// The numbers of the fields in TensorBoard's event.proto and summary.proto.
+// The numbers of the fields in TensorBoard's event.proto, summary.proto, tensor.proto and hparams' plugin_data.proto,
+// and in protobuf's struct.proto.
 enum class ProtoField : std::uint8_t {
   event_wall_time = 1,
   event_step = 2,
@@ -26,9 +27,24 @@ enum class ProtoField : std::uint8_t {
   summary_value = 1,
   value_tag = 1,
   value_simple_value = 2,
+  value_tensor = 8,
+  value_metadata = 9,
+  tensor_dtype = 1,
+  tensor_float_value = 5,
+  metadata_plugin_data = 1,
+  plugin_name = 1,
+  plugin_content = 2,
+  content_session_start = 3,
+  session_start_hparams = 1,
+  map_key = 1,
+  map_value = 2,
+  setting_number = 2,
+  setting_string = 3,
+  setting_bool = 4,
 };
 enum class WireType : std::uint8_t { varint = 0, fixed64 = 1, bytes = 2, fixed32 = 5 };
 constexpr uint64_t kSessionStart = 1;
+constexpr uint64_t kFloatType = 1;
 
 template <typename Number>
 std::string little_endian(Number number) {
@@ -46,6 +62,16 @@ std::string varint(uint64_t number) {
 std::string proto_field(ProtoField field, WireType type, const std::string& value) {
   const std::string key = varint((static_cast<uint64_t>(field) << 3U) | static_cast<uint64_t>(type));
   return key + (type == WireType::bytes ? varint(value.size()) : "") + value;
+}
+
+std::string proto_bytes(ProtoField field, const std::string& value) {
+  return proto_field(field, WireType::bytes, value);
+}
+
+std::string proto_setting(const Json& value) {
+  if (value.is_string()) return proto_bytes(ProtoField::setting_string, value.get<std::string>());
+  if (value.is_boolean()) return proto_field(ProtoField::setting_bool, WireType::varint, varint(value == true ? 1 : 0));
+  return proto_field(ProtoField::setting_number, WireType::fixed64, little_endian(value.get<double>()));
 }
 
 // CRC-32C, rotated and offset as the format asks.
@@ -72,20 +98,40 @@ Path next_event_file(const Path& run) {
 }  // namespace
 
 EventFile::EventFile(const Path& run, int64_t first_step) : file_(next_event_file(run)) {
-  write_event(0, proto_field(ProtoField::event_file_version, WireType::bytes, "brain.Event:2"));
+  write_event(0, proto_bytes(ProtoField::event_file_version, "brain.Event:2"));
   const std::string status = proto_field(ProtoField::session_log_status, WireType::varint, varint(kSessionStart));
-  write_event(first_step, proto_field(ProtoField::event_session_log, WireType::bytes, status));
+  write_event(first_step, proto_bytes(ProtoField::event_session_log, status));
 }
 
 void EventFile::add(int64_t step, const TaggedScalars& scalars) const {
   std::string summary;
   for (const auto& [tag, value] : scalars) {
-    summary += proto_field(
-        ProtoField::summary_value, WireType::bytes,
-        proto_field(ProtoField::value_tag, WireType::bytes, tag) +
-            proto_field(ProtoField::value_simple_value, WireType::fixed32, little_endian(static_cast<float>(value))));
+    summary += proto_bytes(ProtoField::summary_value, proto_bytes(ProtoField::value_tag, tag) +
+                                                          proto_field(ProtoField::value_simple_value, WireType::fixed32,
+                                                                      little_endian(static_cast<float>(value))));
   }
-  write_event(step, proto_field(ProtoField::event_summary, WireType::bytes, summary));
+  write_event(step, proto_bytes(ProtoField::event_summary, summary));
+}
+
+void EventFile::add_settings(const Json& settings) const {
+  // Protobuf refuses text that is not UTF-8, as a path may be, and writing JSON mends that.
+  const Json mended = Json::parse(to_json_line(settings));
+  std::string session;
+  for (const auto& [name, value] : mended.items()) {
+    session +=
+        proto_bytes(ProtoField::session_start_hparams,
+                    proto_bytes(ProtoField::map_key, name) + proto_bytes(ProtoField::map_value, proto_setting(value)));
+  }
+  const std::string plugin =
+      proto_bytes(ProtoField::plugin_name, "hparams") +
+      proto_bytes(ProtoField::plugin_content, proto_bytes(ProtoField::content_session_start, session));
+  // The settings are a value's metadata, and the value itself is a placeholder.
+  const std::string zero = proto_field(ProtoField::tensor_dtype, WireType::varint, varint(kFloatType)) +
+                           proto_bytes(ProtoField::tensor_float_value, little_endian(0.0F));
+  const std::string value =
+      proto_bytes(ProtoField::value_tag, "_hparams_/session_start_info") + proto_bytes(ProtoField::value_tensor, zero) +
+      proto_bytes(ProtoField::value_metadata, proto_bytes(ProtoField::metadata_plugin_data, plugin));
+  write_event(0, proto_bytes(ProtoField::event_summary, proto_bytes(ProtoField::summary_value, value)));
 }
 
 void EventFile::write_event(int64_t step, std::string_view content) const {

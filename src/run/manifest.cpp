@@ -7,16 +7,10 @@
 #include "base/strings.h"
 #include "checkpoint/config_json.h"
 #include "ops/runtime.h"
-#include "run/checksums.h"
+#include "run/run_data.h"
 
 namespace depthroute {
 namespace {
-
-Json describe_tokens(const TokenSequence& tokens) {
-  return {{"path", tokens.name().string()},
-          {"tokens", tokens.size()},
-          {"fingerprint", format_fingerprint(tokens.fingerprint())}};
-}
 
 std::string format_value(const Json& value) {
   if (value.is_null()) return "none";
@@ -73,6 +67,8 @@ std::map<std::string, Json> fixed_values(Json description) {
   const Json flat = description.flatten();
   for (const auto& [pointer, value] : flat.items()) {
     if (value.is_null() || pointer.starts_with("/runtime/") || pointer.ends_with("/path")) continue;
+    // A set of a mix is named after its path.
+    if (pointer.starts_with("/data/") && pointer.ends_with("/name")) continue;
     values.emplace(label_of(pointer), value);
   }
   return values;
@@ -89,6 +85,14 @@ std::string list_differences(const Json& one, const Json& other, const char* bef
     differences.push_back(concat(label, before_one, format_value(value), before_other, format_value(others[label])));
   }
   return join(differences, "; ");
+}
+
+void add_flat(Json& flat, const std::string& name, const Json& value) {
+  if (value.is_object() || (value.is_array() && !value.empty() && value.front().is_object())) {
+    for (const auto& [key, part] : value.items()) add_flat(flat, name.empty() ? key : concat(name, ".", key), part);
+  } else if (!value.is_null()) {
+    flat[name] = value.is_array() ? Json(to_json_line(value)) : value;
+  }
 }
 
 bool is_timed_runtime(const SettingSpec& spec) { return spec.on_resume == OnResume::free && spec.changes_step_time; }
@@ -109,15 +113,17 @@ Json describe_run(const RunPlan& plan, const Dataset& data) {
   ModelConfig backbone = plan.model;
   backbone.variant = {};
   description["backbone"] = config_to_json(backbone);
-  description["data"]["train"] = describe_tokens(data.train);
-  if (data.held_out) description["data"]["held_out"] = describe_tokens(*data.held_out);
+  description["data"] = describe_data(data, plan.own_mix.get());
   if (plan.from) description["from"] = plan.from->describe();
   description["runtime"]["versions"] = {{"depthroute", DEPTHROUTE_VERSION}, {"torch", DEPTHROUTE_TORCH_VERSION}};
   return description;
 }
 
-bool describes_tokens(const JsonFields& entry, const TokenSequence& tokens) {
-  return entry.get<std::string>("fingerprint") == format_fingerprint(tokens.fingerprint());
+Json flat_settings(const Json& description) {
+  Json flat = Json::object();
+  for (const auto& [section, values] : description.items())
+    add_flat(flat, section == "settings" ? "" : section, values);
+  return flat;
 }
 
 void require_same_work(const Json& stored, Json wanted, const Path& folder) {

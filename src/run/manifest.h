@@ -18,8 +18,8 @@ std::vector<StoredSetting> stored_settings(const RunPlan& plan);
 // What run.json holds: the whole plan, with fingerprints of the data and of the starting model.
 Json describe_run(const RunPlan& plan, const Dataset& data);
 
-// Whether these are the tokens that an entry of a description's `data` was made from.
-bool describes_tokens(const JsonFields& entry, const TokenSequence& tokens);
+// A description as one object of numbers, booleans and text: "lr", "backbone.hidden_size", "data.train.path".
+Json flat_settings(const Json& description);
 
 // Fails, listing the differences, unless two descriptions agree in all that changes the result by more than rounding.
 // They are compared by meaning: what a stored one lacks is read as the behaviour from before it was added.

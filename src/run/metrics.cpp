@@ -84,7 +84,7 @@ void MetricsLog::add_step(int64_t step, const StepResult& result, int64_t tokens
     scalars.emplace_back("train/loss_scale", *result.loss_scale);
   }
   metrics_.append(to_json_line(row) + "\n");
-  events_.add(step, scalars);
+  add_scalars(step, scalars);
 }
 
 void MetricsLog::add_layers(int64_t step, const GradientNorms& norms, const Json& mixing) {
@@ -95,7 +95,7 @@ void MetricsLog::add_layers(int64_t step, const GradientNorms& norms, const Json
   TaggedScalars scalars;
   add_tagged(scalars, "grad_norms", parts);
   add_tagged(scalars, "mixing", mixing);
-  events_.add(step, scalars);
+  add_scalars(step, scalars);
 }
 
 void MetricsLog::add_validation(int64_t step, const Evaluation& evaluation) {
@@ -110,7 +110,12 @@ void MetricsLog::add_validation(int64_t step, const Evaluation& evaluation) {
     scalars.emplace_back("held_out/domains/" + domain.name, domain.loss);
   }
   metrics_.append(to_json_line(row) + "\n");
+  add_scalars(step, scalars);
+}
+
+void MetricsLog::add_scalars(int64_t step, const TaggedScalars& scalars) const {
   events_.add(step, scalars);
+  if (wandb_) wandb_->add(step, scalars);
 }
 
 void MetricsLog::sync() const {

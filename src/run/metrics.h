@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include "infer/evaluate.h"
 #include "run/appended_file.h"
 #include "run/event_file.h"
+#include "run/wandb.h"
 #include "train/trainer.h"
 
 namespace depthroute {
@@ -29,6 +31,10 @@ class MetricsLog {
   // Step 1, then every 10th up to 1,000, every 100th up to 10,000, and so on.
   static bool records_layers_at(int64_t step);
 
+  void add_settings(const Json& settings) const { events_.add_settings(settings); }
+  // From now on the event file's scalars go there too.
+  void copy_to(std::unique_ptr<WandbRun> wandb) { wandb_ = std::move(wandb); }
+
   void add_step(int64_t step, const StepResult& result, int64_t tokens_per_step);
   void add_layers(int64_t step, const GradientNorms& norms, const Json& mixing);
   void add_validation(int64_t step, const Evaluation& evaluation);
@@ -36,9 +42,12 @@ class MetricsLog {
   void sync() const;
 
  private:
+  void add_scalars(int64_t step, const TaggedScalars& scalars) const;
+
   AppendedFile metrics_;
   AppendedFile layers_;
   EventFile events_;
+  std::unique_ptr<WandbRun> wandb_;
 };
 
 // Visits the rows of such a log, but for those that are torn, as the last of a killed or running run may be. A file

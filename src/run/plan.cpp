@@ -11,15 +11,25 @@
 #include "checkpoint/model_folder.h"
 #include "infer/data_tokenizer.h"
 #include "retrofit/retrofit.h"
+#include "run/run_data.h"
 #include "train/memory.h"
 
 namespace depthroute {
 namespace {
 
+// Those that the run trains on or validates on.
+std::vector<MixedSet> sets_in_use(const RunPlan& plan, const Dataset& data) {
+  std::vector<MixedSet> sets = mix_of(data).sets;
+  if (plan.own_mix) sets.insert(sets.end(), plan.own_mix->sets.begin(), plan.own_mix->sets.end());
+  return sets;
+}
+
 std::optional<Tokenizer> choose_tokenizer(const RunPlan& plan, const Dataset& data) {
   if (plan.from) {
     const StartingPoint& from = *plan.from;
-    require_models_tokens(data.train, data.tokenizer, from.folder, from.tokenizer, plan.trusts_tokens);
+    for (const MixedSet& set : sets_in_use(plan, data)) {
+      require_models_tokens(set.data.train, set.data.tokenizer, from.folder, from.tokenizer, plan.trusts_tokens);
+    }
     if (has_tokenizer_files(from.folder)) return from.tokenizer;
   }
   if (!data.tokenizer) return std::nullopt;
@@ -29,22 +39,26 @@ std::optional<Tokenizer> choose_tokenizer(const RunPlan& plan, const Dataset& da
   return data.tokenizer;
 }
 
-void require_enough_data(const TrainSettings& settings, const Dataset& data) {
-  require(data.train.size() > settings.tokens_per_step(), data.train.name(), " has ", format_count(data.train.size()),
-          " tokens, too few for one step of --batch ", settings.batch, " by --length ", settings.length,
-          ", which needs ", format_count(settings.tokens_per_step() + 1), "; lower them, or bring more data");
-  if (settings.eval_every > 0 && data.held_out) {
-    require(data.held_out->size() >= 2, data.held_out->name(), " has too few tokens to validate on");
+void require_enough_data(const RunPlan& plan, const Dataset& data) {
+  const TrainSettings& settings = plan.settings;
+  const Mix trained = mix_of(plan, data).trained();
+  const int64_t tokens = trained.joined().train.size();
+  require(tokens > settings.tokens_per_step(), trained.sets.size() == 1 ? trained.sets.front().path : "the mix",
+          " has ", format_count(tokens), " tokens, too few for one step of --batch ", settings.batch, " by --length ",
+          settings.length, ", which needs ", format_count(settings.tokens_per_step() + 1),
+          "; lower them, or bring more data");
+  for (const MixedSet& set : mix_of(data).validated().sets) {
+    const TokenSequence& held_out = set.data.held_out.value();
+    require(settings.eval_every == 0 || held_out.size() >= 2, held_out.name(), " has too few tokens to validate on");
   }
 }
 
 void warn_of_surprises(const RunPlan& plan, const Dataset& data) {
   const TrainSettings& settings = plan.settings;
-  const int64_t rows = (data.train.size() - 1) / settings.length;
-  const double epochs = static_cast<double>(settings.schedule.steps * settings.batch) / static_cast<double>(rows);
-  if (epochs > 1) {
-    warn(concat("training will repeat data: it reads the ", format_count(data.train.size()), " tokens of ",
-                data.train.name(), " ", format_fixed(epochs, 2), " times"));
+  for (const auto& [set, epochs] : count_epochs(plan, data)) {
+    if (epochs <= 1) continue;
+    warn(concat("training will repeat data: it reads the ", format_count(set.data.train.size()), " tokens of ",
+                set.path, " ", format_fixed(epochs, 2), " times"));
   }
   if (settings.schedule.warmup > settings.schedule.steps) {
     warn(concat("--warmup ", settings.schedule.warmup, " outlasts the ", settings.schedule.steps,
@@ -54,8 +68,10 @@ void warn_of_surprises(const RunPlan& plan, const Dataset& data) {
     warn(concat("--length ", settings.length, " exceeds the ", plan.model.max_positions, " positions of ",
                 plan.from->folder));
   }
-  if (settings.eval_every > 0 && !data.held_out) {
-    warn(concat(data.train.name(), " has no held-out split, so there will be no validation"));
+  for (const MixedSet& set : mix_of(data).sets) {
+    if (settings.eval_every == 0 || set.data.held_out) continue;
+    warn(concat(set.path, " has no held-out split, so ",
+                data.held_out ? "the held-out loss leaves it out" : "there will be no validation"));
   }
 }
 
@@ -113,9 +129,11 @@ RunPlan fit_to_length(RunPlan plan) {
 
 RunPlan fit_to_data(RunPlan plan, const Dataset& data) {
   plan.tokenizer = choose_tokenizer(plan, data);
-  require_enough_data(plan.settings, data);
-  data.train.require_below(plan.model.vocab);
-  if (data.held_out) data.held_out->require_below(plan.model.vocab);
+  require_enough_data(plan, data);
+  for (const MixedSet& set : sets_in_use(plan, data)) {
+    set.data.train.require_below(plan.model.vocab);
+    if (set.data.held_out) set.data.held_out->require_below(plan.model.vocab);
+  }
   warn_of_surprises(plan, data);
 
   if (!data.held_out) plan.settings.eval_every = 0;

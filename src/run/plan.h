@@ -15,6 +15,8 @@
 
 namespace depthroute {
 
+class WandbClient;
+
 // A run with every default resolved.
 struct RunPlan {
   ModelConfig model;
@@ -22,6 +24,11 @@ struct RunPlan {
   TrainSettings settings;
   // Without one, the weights are drawn from the seed.
   std::shared_ptr<const StartingPoint> from;
+  // What a row of a study trains on in place of the study's data, on which it still validates.
+  std::shared_ptr<const Mix> own_mix;
+  // With --wandb: where the metrics go too, and under what name. Neither is part of what the run is.
+  std::shared_ptr<WandbClient> wandb;
+  std::string title;
   // Whether data that cannot be checked against the tokenizer of `from` is taken.
   bool trusts_tokens = false;
   // Saved with the model.

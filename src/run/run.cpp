@@ -14,6 +14,7 @@
 #include "run/checkpoints.h"
 #include "run/manifest.h"
 #include "run/result.h"
+#include "run/run_data.h"
 #include "run/training_loop.h"
 #include "run/work_folder.h"
 
@@ -72,8 +73,8 @@ void record_result(const RunPlan& plan, const Dataset& data, const Path& folder,
   metrics.steps = settings.schedule.steps;
   if (last) result.peak_memory_bytes = last->peak_memory_bytes();
   if (last && !metrics.held_out_loss && settings.eval_every > 0 && data.held_out) {
-    const Evaluation evaluation = evaluate(load_model(last->model_folder(), plan.model, plan.placement), *data.held_out,
-                                           {.length = settings.length, .max_tokens = settings.eval_tokens});
+    const Evaluation evaluation = evaluate_held_out(load_model(last->model_folder(), plan.model, plan.placement), data,
+                                                    {.length = settings.length, .max_tokens = settings.eval_tokens});
     Validation& validation =
         metrics.validations.emplace_back(Validation{metrics.steps, metrics.seconds, evaluation.loss});
     for (const DomainLoss& domain : evaluation.domains) validation.domain_losses.emplace_back(domain.name, domain.loss);
@@ -209,16 +210,20 @@ RunSummary summarize_run(const RunPlan& plan, const Path& folder) {
 
 Json to_json(const RunSummary& summary) {
   const MetricsSummary& metrics = summary.metrics;
-  return {{"run", summary.folder.string()},
-          {"steps", summary.steps},
-          {"tokens", summary.tokens},
-          {"parameters", summary.parameters},
-          {"trainable_parameters", summary.trainable_parameters},
-          {"loss", metrics.loss},
-          {"held_out_loss", metrics.held_out_loss ? Json(*metrics.held_out_loss) : Json()},
-          {"tokens_per_second", metrics.tokens_per_second},
-          {"seconds", metrics.seconds},
-          {"peak_memory_bytes", summary.peak_memory_bytes ? Json(*summary.peak_memory_bytes) : Json()}};
+  Json json = {{"run", summary.folder.string()},
+               {"steps", summary.steps},
+               {"tokens", summary.tokens},
+               {"parameters", summary.parameters},
+               {"trainable_parameters", summary.trainable_parameters},
+               {"loss", metrics.loss},
+               {"held_out_loss", metrics.held_out_loss ? Json(*metrics.held_out_loss) : Json()},
+               {"tokens_per_second", metrics.tokens_per_second},
+               {"seconds", metrics.seconds},
+               {"peak_memory_bytes", summary.peak_memory_bytes ? Json(*summary.peak_memory_bytes) : Json()}};
+  if (metrics.held_out_loss) {
+    for (const auto& [name, loss] : metrics.validations.back().domain_losses) json["domain_losses"][name] = loss;
+  }
+  return json;
 }
 
 std::string format_summary(const RunSummary& summary) {

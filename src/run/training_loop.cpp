@@ -13,6 +13,8 @@
 #include "infer/evaluate.h"
 #include "run/checkpoints.h"
 #include "run/interrupt.h"
+#include "run/manifest.h"
+#include "run/run_data.h"
 #include "train/batches.h"
 
 namespace depthroute {
@@ -20,7 +22,11 @@ namespace depthroute {
 TrainingLoop::TrainingLoop(const RunPlan& plan, const Dataset& data, Path folder, Trainer& trainer,
                            int64_t earlier_peak)
     : plan_(&plan), data_(&data), folder_(std::move(folder)), trainer_(&trainer), earlier_peak_(earlier_peak) {
-  if (trainer.ranks().is_first()) log_.emplace(folder_, trainer.steps_done());
+  if (!trainer.ranks().is_first()) return;
+  log_.emplace(folder_, trainer.steps_done());
+  const Json settings = flat_settings(describe_run(plan, data));
+  log_->add_settings(settings);
+  if (plan.wandb) log_->copy_to(std::make_unique<WandbRun>(plan.wandb, folder_, plan.title, settings));
 }
 
 void TrainingLoop::run(const std::string& label, const std::function<int()>& signal) {
@@ -28,7 +34,7 @@ void TrainingLoop::run(const std::string& label, const std::function<int()>& sig
   const int64_t last = settings.schedule.steps;
   const InterruptGuard guard;
   Progress progress(label, last, trainer_->steps_done());
-  Batches batches(data_->train, settings, *trainer_);
+  Batches batches(mix_of(*plan_, *data_), settings, *trainer_);
   std::unique_ptr<PendingStep> unread;
   const auto catch_up = [&] {
     if (unread) record(*unread, progress);
@@ -77,11 +83,16 @@ void TrainingLoop::validate(int64_t step) {
   const EvaluationSettings settings{.length = plan_->settings.length,
                                     .max_tokens = plan_->settings.eval_tokens,
                                     .turns = {.own = ranks.rank(), .count = ranks.count(), .add_up = add_up}};
-  const Evaluation evaluation = evaluate(trainer_->model(), data_->held_out.value(), settings, plan_->tokenizer);
+  const Evaluation evaluation = evaluate_held_out(trainer_->model(), *data_, settings, plan_->tokenizer);
   if (!std::isfinite(evaluation.loss)) throw Diverged(step, "the held-out loss");
   if (!log_) return;
   log_->add_validation(step, evaluation);
-  notify(concat("step ", step, ": held-out loss ", format_fixed(evaluation.loss, 4)));
+  std::vector<std::string> sets;
+  for (const DomainLoss& set : evaluation.domains) {
+    if (data_->mix) sets.push_back(concat(set.name, " ", format_fixed(set.loss, 4)));
+  }
+  notify(concat("step ", step, ": held-out loss ", format_fixed(evaluation.loss, 4),
+                sets.empty() ? "" : concat(" (", join(sets, ", "), ")")));
 }
 
 void TrainingLoop::save() const {

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/printable.h"
 #include "base/strings.h"
 #include "bench/step_benchmark.h"
 #include "model/tensor_table.h"
+#include "run/run_data.h"
 #include "study/comparison.h"
 #include "study/results_report.h"
 #include "train/memory.h"
@@ -77,15 +80,24 @@ struct Estimator {
     }
     const double tensors = estimate_memory(plan.model, plan.settings, plan.placement).total();
     const int64_t tokens = steps * plan.settings.tokens_per_step();
-    return {{"variant", row.name},
-            {"point", settings_json(point.settings)},
-            {"parameters", count_parameters(plan.model)},
-            {"steps", steps},
-            {"tokens", tokens},
-            {"epochs", data ? Json(static_cast<double>(tokens) / static_cast<double>(data->train.size())) : Json()},
-            {"seconds", run_seconds(plan)},
-            {"seconds_left", run_seconds(plan) * runs_left},
-            {"memory_bytes", program_bytes + std::llround(std::min(tensors, 1e18))}};
+    Json json = {
+        {"variant", row.name},
+        {"point", settings_json(point.settings)},
+        {"parameters", count_parameters(plan.model)},
+        {"steps", steps},
+        {"tokens", tokens},
+        {"epochs", data ? Json(static_cast<double>(tokens) / static_cast<double>(data->train.size())) : Json()},
+        {"seconds", run_seconds(plan)},
+        {"seconds_left", run_seconds(plan) * runs_left},
+        {"memory_bytes", program_bytes + std::llround(std::min(tensors, 1e18))}};
+    if (data == nullptr || (!data->mix && !plan.own_mix)) return json;
+    double most = 0;
+    for (const auto& [set, epochs] : count_epochs(plan, *data)) {
+      json["set_epochs"][set.path.string()] = epochs;
+      most = std::max(most, epochs);
+    }
+    json["epochs"] = most;
+    return json;
   }
 };
 
@@ -125,11 +137,14 @@ std::string format_dry_run(const Json& estimate) {
   const Json& rows = estimate.at("variants");
   std::vector<std::vector<std::string>> cells;
   int64_t memory = 0;
-  double epochs = 0;
+  std::map<std::string, double> most_epochs;
   for (const Json& row : rows) {
     cells.push_back(estimate_cells(row));
     memory = std::max(memory, row.at("memory_bytes").get<int64_t>());
-    if (!row.at("epochs").is_null()) epochs = std::max(epochs, row.at("epochs").get<double>());
+    const Json sets = row.value("set_epochs", Json{{"the data", row.at("epochs")}});
+    for (const auto& [name, epochs] : sets.items()) {
+      if (!epochs.is_null()) most_epochs[name] = std::max(most_epochs[name], epochs.get<double>());
+    }
   }
   const auto runs = estimate.at("runs").get<int64_t>();
   std::string text = concat(
@@ -141,7 +156,10 @@ std::string format_dry_run(const Json& estimate) {
   if (memory > usable_memory_bytes()) {
     text += concat("This machine has only ", format_bytes(usable_memory_bytes()), " of main memory.\n");
   }
-  if (epochs > 1) text += concat("The longest run reads the data ", format_fixed(epochs, 2), " times.\n");
+  for (const auto& [name, epochs] : most_epochs) {
+    if (epochs > 1)
+      text += concat("The longest run reads ", printable(name), " ", format_fixed(epochs, 2), " times.\n");
+  }
   return text;
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "run/manifest.h"
+#include "run/run_data.h"
 
 namespace depthroute {
 namespace {
@@ -48,6 +49,8 @@ void StudyFolder::begin(const std::vector<PlannedPoint>& points, const Dataset& 
   }
 
   Json whole = descriptions.front();
+  // The study's own, since a point may have another mix.
+  whole["data"] = describe_data(data);
   // A sweep's new points have no manifests of their own yet, and must have the inputs of the old.
   if (const std::optional<Json>& stored = work_.stored_manifest(); stored && is_sweep_) {
     Json begun = whole;

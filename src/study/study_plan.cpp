@@ -105,6 +105,7 @@ void fit_rows(PlannedPoint& point, const Dataset& data) {
     if (!fitted.contains(key)) fitted.emplace(key, fit_to_data(row.plan, data));
     const Variant variant = row.plan.model.variant;
     row.plan = fitted.at(key);
+    row.plan.title = concat(row.name, point.settings.empty() ? "" : " at ", format_settings(point.settings));
     row.plan.model.variant = variant;
   }
 }
@@ -121,6 +122,7 @@ std::string folder_name(const std::string& text) {
 RunPlan PlannedRow::plan_of(int64_t seed) const {
   RunPlan seeded = plan;
   seeded.settings.seed = seed;
+  seeded.title += concat(", seed ", seed);
   seeded.may_extend = false;
   seeded.needs_only_result = true;
   return seeded;

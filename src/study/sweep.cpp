@@ -57,7 +57,9 @@ Axis Axis::parse(std::string_view text) {
   Axis axis;
   for (const std::string& name : split(text.substr(0, equals), '/')) axis.names.push_back(Setting::make(name, "").name);
   for (const std::string& entry : split(text.substr(equals + 1), ',')) {
-    const std::vector<std::string> values = split(entry, '/');
+    // A mix holds paths.
+    const bool is_mix = axis.names.size() == 1 && axis.has("mix");
+    const std::vector<std::string> values = is_mix ? std::vector{entry} : split(entry, '/');
     require(values.size() == axis.names.size(), "--sweep ", text, ": '", entry, "' must give one value for each of ",
             join(axis.names, "/"));
     Settings settings;

@@ -12,8 +12,8 @@ int64_t rows_before(int64_t rank, const Ranks& ranks, int64_t batch) { return ba
 
 }  // namespace
 
-Batches::Batches(const TokenSequence& tokens, const TrainSettings& settings, const Trainer& trainer)
-    : order_(tokens, settings.length, settings.shuffle ? std::optional<uint64_t>(settings.seed) : std::nullopt),
+Batches::Batches(const Mix& mix, const TrainSettings& settings, const Trainer& trainer)
+    : order_(mix.trained(), settings.length, settings.shuffle ? std::optional<uint64_t>(settings.seed) : std::nullopt),
       batch_(settings.batch),
       width_(settings.length + 1),
       pins_(runs_behind(trainer.model().placement().device)),

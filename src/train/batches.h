@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <future>
 
-#include "data/row_order.h"
+#include "data/mix_order.h"
 #include "train/trainer.h"
 
 namespace depthroute {
@@ -14,7 +14,7 @@ namespace depthroute {
 // are the batch of a lone process. For a device they are read a step ahead, into pinned memory.
 class Batches {
  public:
-  Batches(const TokenSequence& tokens, const TrainSettings& settings, const Trainer& trainer);
+  Batches(const Mix& mix, const TrainSettings& settings, const Trainer& trainer);
   Batches(const Batches&) = delete;
   Batches& operator=(const Batches&) = delete;
   ~Batches() = default;
@@ -25,7 +25,7 @@ class Batches {
  private:
   std::future<at::Tensor> begin_reading();
 
-  RowOrder order_;
+  MixOrder order_;
   int64_t batch_;
   int64_t width_;
   int64_t rows_;

@@ -272,7 +272,8 @@ def test_bad_input_is_refused_before_any_training(refused, data, command, tmp_pa
     words = [*command, "--out", tmp_path / "study", "--variants", "delta"]
     assert "did you mean 'svformer'" in refused(*words, "svfromer")
     assert "source" in refused(*words, "resformer:source=5")
-    assert "no held-out split" in refused(*words, "--data", data / "text_train_0.bin")
+    words[words.index(data)] = data / "text_train_0.bin"
+    assert "no held-out split" in refused(*words)
     assert not (tmp_path / "study").exists()
 
 
@@ -375,7 +376,8 @@ def test_a_sweeps_new_points_must_have_its_data(depthroute, refused, command, da
     depthroute(*words, "--sweep", "lr=1e-3")
     other = shutil.copytree(data, tmp_path / "other")
     shutil.copy(other / "text_train_0.bin", other / "text_val_0.bin")
-    assert "data.held_out.fingerprint was" in refused(*words, "--sweep", "lr=2e-3", "--data", other)
+    words[words.index(data)] = other
+    assert "data.held_out.fingerprint was" in refused(*words, "--sweep", "lr=2e-3")
 
 
 def test_a_report_hides_the_home_folder_and_names_cannot_steer_the_terminal(depthroute, data, tmp_path):

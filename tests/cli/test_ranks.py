@@ -206,7 +206,8 @@ def test_ranks_that_disagree_are_refused(start, train, data, tmp_path):
     tokens = next(other.rglob("*train*.bin"))
     tokens.write_bytes(tokens.read_bytes()[:-4] + bytes(4))
     words = [*train, "--out", tmp_path / "run", "--lr", 0.001]
-    error = the_error(start_ranks(start, words, [*words, "--lr", 0.002, "--save-every", 3, "--data", other]))
+    changed = [other if word == data else word for word in words]
+    error = the_error(start_ranks(start, words, [*changed, "--lr", 0.002, "--save-every", 3]))
     assert "rank 1: the ranks disagree" in error
     assert "--lr is 0.002, but on rank 0 0.001" in error and "--save-every is 3" in error
     assert "data.train.fingerprint is" in error

@@ -191,12 +191,13 @@ def test_more_steps_extend_a_run(depthroute, command, finished, copy):
     assert metrics(copy)[-1]["step"] == 140
 
 
-def test_changed_settings_or_data_are_refused(refused, command, finished, tmp_path):
+def test_changed_settings_or_data_are_refused(refused, command, data, finished, tmp_path):
     before = contents(finished)
     error = refused(*command, "--out", finished, "--lr", 0.5, "--steps", 50, "--no-shuffle")
     assert "now 0.5" in error and "--steps was 120, now 50" in error and "--shuffle was true, now false" in error
     other = write_tokens(tmp_path / "other.bin", list(range(300)) * 2)
-    assert "data.train.fingerprint was" in refused(*command, "--out", finished, "--data", other)
+    words = [other if word == data else word for word in command]
+    assert "data.train.fingerprint was" in refused(*words, "--out", finished)
     assert contents(finished) == before
 
 

@@ -61,10 +61,12 @@ function diagnosticsSection(allRows) {
     return chart(`Removing ${name}`, "How much the loss rises.", plot(traces, across, axis("nats per token", { rangemode: "tozero" })));
   };
   const mixes = rows.some((row) => row.diagnostics.layers.some((layer) => layer.value_similarity !== layer.value_similarity_mixed));
-  const split = content.manifest.data.held_out ? "held-out" : "training";
+  const { train, held_out: heldOut } = content.manifest.data;
+  const set = (heldOut ?? train).mix?.reduce((largest, next) => (next.share > largest.share ? next : largest));
+  const split = `${heldOut ? "held-out" : "training"} tokens${set ? ` of ${set.name}` : ""}`;
   return section(
     "Diagnostics",
-    `Measured on ${sizes("tokens")} ${split} tokens in rows of ${sizes("length")}, ` +
+    `Measured on ${sizes("tokens")} ${split} in rows of ${sizes("length")}, ` +
       (isStudy ? "with each variant’s first finished seed, so without error bars." : `at step ${sizes("step")}.`) +
       " Layer 0 is the embedding.",
     variantLegend(rows),

@@ -20,7 +20,7 @@ function summaryLine() {
 function settingsSection([{ manifest = content.manifest }]) {
   const entries = (object, prefix = "") =>
     Object.entries(object).flatMap(([name, value]) =>
-      value?.constructor === Object ? entries(value, `${prefix}${name}.`) : [[prefix + name, value]],
+      value?.constructor === Object || value?.[0]?.constructor === Object ? entries(value, `${prefix}${name}.`) : [[prefix + name, value]],
     );
   const groups = Object.entries(manifest).filter(([, group]) => group?.constructor === Object);
   const lists = groups.map(([title, group]) => {
