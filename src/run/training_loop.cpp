@@ -24,7 +24,8 @@ TrainingLoop::TrainingLoop(const RunPlan& plan, const Dataset& data, Path folder
     : plan_(&plan), data_(&data), folder_(std::move(folder)), trainer_(&trainer), earlier_peak_(earlier_peak) {
   if (!trainer.ranks().is_first()) return;
   log_.emplace(folder_, trainer.steps_done());
-  const Json settings = flat_settings(describe_run(plan, data));
+  Json settings = flat_settings(describe_run(plan, data));
+  settings["variant"] = plan.model.variant.short_name();
   log_->add_settings(settings);
   if (plan.wandb) log_->copy_to(std::make_unique<WandbRun>(plan.wandb, folder_, plan.title, settings));
 }

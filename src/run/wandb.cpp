@@ -36,9 +36,11 @@ WandbClient::~WandbClient() {
   is_closing_ = true;
   changed_.notify_all();
   const double seconds = seconds_for_upload();
-  if (!changed_.wait_for(lock, std::chrono::duration<double>(seconds), [this] { return has_ended_; })) {
-    give_up(concat("its client had not finished ", format_shortest(seconds),
-                   " s after the end; `wandb sync` uploads what is in a run's wandb folder"));
+  while (!has_ended_) {
+    const auto has_answered = [this, asked = asked_] { return has_ended_ || asked_ != asked; };
+    if (changed_.wait_for(lock, std::chrono::duration<double>(seconds), has_answered)) continue;
+    give_up(concat("its client gave no answer for ", format_shortest(seconds),
+                   " s at the end; `wandb sync` uploads what is in a run's wandb folder"));
   }
   lock.unlock();
   feeder_.join();
@@ -81,13 +83,17 @@ Json WandbClient::next_events() {
   std::unique_lock lock(mutex_);
   asked_ = Clock::time_point::max();
   const auto is_urgent = [this] { return is_closing_ || events_.size() >= kMostEvents; };
-  while (!changed_.wait_for(lock, std::chrono::seconds(1), is_urgent) && events_.empty()) {
-  }
+  do {
+    changed_.wait_for(lock, std::chrono::seconds(1), is_urgent);
+  } while (events_.empty() && !is_closing_);
   Json events = Json::array();
-  for (; !events_.empty() && events.size() < kMostEvents; events_.pop_front()) {
+  // One run at most, since each has its own time to finish.
+  while (!events_.empty() && events.size() < kMostEvents && (events.empty() || events.back().at("kind") != "end")) {
     events.push_back(std::move(events_.front()));
+    events_.pop_front();
   }
   asked_ = Clock::now();
+  changed_.notify_all();
   return events;
 }
 

@@ -24,7 +24,7 @@ class WandbClient {
   WandbClient(std::string project, std::string group);
   WandbClient(const WandbClient&) = delete;
   WandbClient& operator=(const WandbClient&) = delete;
-  // Waits a limited time for what is still to be sent.
+  // Waits for what is still to be sent, as long as the client keeps answering.
   ~WandbClient();
 
   // _bridge/tracking.py says what the events are.

@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 SMALL = ["--layers", 1, "--width", 16, "--heads", 2, "--batch", 5, "--length", 16, "--eval-tokens", 512, "--lr", 0.02]
 SMALL += ["--warmup", 1, "--dtype", "float32", "--threads", 1]
@@ -159,8 +158,9 @@ def test_bad_mixes(refused, command, words, expected):
 
 
 def test_sets_must_end_their_documents_alike(refused):
-    config = Path("code/tokenizer_config.json")
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"eos_token": "x"}))
+    for name, end, other in (("web", "x", "y"), ("code", "y", "x")):
+        config = Path(name, "tokenizer_config.json")
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"eos_token": end, "pad_token": other}))
     assert "end a document with different tokens" in refused("train", "--out", "run", "--mix", *MIX)
 
 
@@ -181,14 +181,6 @@ def test_a_row_trains_on_its_own_mix_and_is_judged_by_the_studys(train, compare)
         web, code = row["domains"]
         assert (web["name"], code["name"]) == ("web", "code")
         assert row["held_out_loss"] == pytest.approx(0.7 * web["held_out_loss"] + 0.3 * code["held_out_loss"])
-
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch().new_page()
-        page.goto(Path("study/report.html").absolute().as_uri())
-        assert "held-out tokens of web" in page.inner_text("main")
-        assert "held_out.mix.1.share" in page.text_content("main")
-        paired = page.evaluate("content.rows.map((row) => row.curves.difference?.mean?.length > 0)")
-    assert paired == [True, True, False]
 
     Path("code").rename("moved")
     compare("--mix", "web=7", "moved=3", "--variants", "delta", own, "--seeds", 2)

@@ -271,3 +271,16 @@ def test_bad_input_is_refused_and_spares_the_page(refused, copy, tmp_path):
     (copy / "results.json").unlink()
     assert "has no results.json" in refused("report", copy)
     assert (copy / "report.html").read_bytes() == before
+
+
+def test_a_study_of_mixes_shows_its_sets(depthroute, visit, data, tmp_path):
+    name = "<img src=x onerror=alert(1)>"
+    shutil.copytree(data, tmp_path / name)
+    words = ["--mix", f"{data}=1", f"{name}=2", "--variants", "delta", "baseline@mix=data=1", "--seeds", 1]
+    depthroute("compare", *SMALL, "--steps", 4, "--out", "study", *words, cwd=tmp_path)
+    page = visit(tmp_path / "study" / "report.html")
+    assert cells(page, "#differences")[0] == ["Variant", "data", name, "mean of domains"]
+    assert f"held-out tokens of {name}" in page.inner_text("#diagnostics")
+    assert "held_out.mix.1.share" in page.text_content("#settings")
+    # Training losses on other rows make no pairs.
+    assert [trace["legendgroup"] for trace in traces(page, "During training")] == ["delta"]

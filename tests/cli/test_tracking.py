@@ -141,7 +141,7 @@ def test_without_a_login_it_warns_once(depthroute, monkeypatch):
     [
         (None, "pip install wandb"),
         ("import os; os._exit(3)", "ended without an answer"),
-        ("import time; time.sleep(3600)", "had not finished"),
+        ("import time; time.sleep(3600)", "gave no answer"),
     ],
     ids=["missing", "dead", "hanging"],
 )
@@ -178,6 +178,6 @@ def test_tensorboard_shows_the_settings(depthroute):
     assert first.hparams["freeze"].string_value == '["mlp"]'
     assert first.hparams["backbone.hidden_size"].number_value == 16
     assert (first.hparams["shuffle"].bool_value, second.hparams["shuffle"].bool_value) == (False, True)
-    assert second.hparams["variant"].string_value.startswith("delta")
+    assert second.hparams["variant"].string_value == "delta"
     shown = {metric.name.tag: metric.value for metric in second.metric_values}
     assert shown["held_out/loss"] == pytest.approx(metrics("runs/b")[-1]["held_out_loss"])
