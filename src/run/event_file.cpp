@@ -84,23 +84,40 @@ std::string masked_checksum(std::string_view bytes) {
   return little_endian<uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8U);
 }
 
+std::string event_record(int64_t step, std::string_view content) {
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  std::string event = proto_field(ProtoField::event_wall_time, WireType::fixed64, little_endian(now.count())) +
+                      proto_field(ProtoField::event_step, WireType::varint, varint(step));
+  event += content;
+  const std::string size = little_endian<uint64_t>(event.size());
+  return size + masked_checksum(size) + event + masked_checksum(event);
+}
+
+std::string version_record() { return event_record(0, proto_bytes(ProtoField::event_file_version, "brain.Event:2")); }
+
+constexpr std::string_view kEventFileStart = "events.out.tfevents.";
+
+Path numbered_event_file(const Path& run, int64_t number) {
+  return run / concat(kEventFileStart, std::setw(6), std::setfill('0'), number);
+}
+
 // TensorBoard reads the files in the order of their names, which a clock could upset.
 Path next_event_file(const Path& run) {
-  constexpr std::string_view kStart = "events.out.tfevents.";
   int64_t last = 0;
   for (const Path& entry : list_folder(run)) {
     const std::string name = entry.filename().string();
-    if (name.starts_with(kStart)) last = std::max(last, parse_integer(name.substr(kStart.size())).value_or(0));
+    if (name.starts_with(kEventFileStart))
+      last = std::max(last, parse_integer(name.substr(kEventFileStart.size())).value_or(0));
   }
-  return run / concat(kStart, std::setw(6), std::setfill('0'), last + 1);
+  return numbered_event_file(run, last + 1);
 }
 
 }  // namespace
 
 EventFile::EventFile(const Path& run, int64_t first_step) : file_(next_event_file(run)) {
-  write_event(0, proto_bytes(ProtoField::event_file_version, "brain.Event:2"));
+  file_.append(version_record());
   const std::string status = proto_field(ProtoField::session_log_status, WireType::varint, varint(kSessionStart));
-  write_event(first_step, proto_bytes(ProtoField::event_session_log, status));
+  file_.append(event_record(first_step, proto_bytes(ProtoField::event_session_log, status)));
 }
 
 void EventFile::add(int64_t step, const TaggedScalars& scalars) const {
@@ -110,10 +127,10 @@ void EventFile::add(int64_t step, const TaggedScalars& scalars) const {
                                                           proto_field(ProtoField::value_simple_value, WireType::fixed32,
                                                                       little_endian(static_cast<float>(value))));
   }
-  write_event(step, proto_bytes(ProtoField::event_summary, summary));
+  file_.append(event_record(step, proto_bytes(ProtoField::event_summary, summary)));
 }
 
-void EventFile::add_settings(const Json& settings) const {
+void write_settings_event(const Path& run, const Json& settings) {
   // Protobuf refuses text that is not UTF-8, as a path may be, and writing JSON mends that.
   const Json mended = Json::parse(to_json_line(settings));
   std::string session;
@@ -131,16 +148,10 @@ void EventFile::add_settings(const Json& settings) const {
   const std::string value =
       proto_bytes(ProtoField::value_tag, "_hparams_/session_start_info") + proto_bytes(ProtoField::value_tensor, zero) +
       proto_bytes(ProtoField::value_metadata, proto_bytes(ProtoField::metadata_plugin_data, plugin));
-  write_event(0, proto_bytes(ProtoField::event_summary, proto_bytes(ProtoField::summary_value, value)));
-}
-
-void EventFile::write_event(int64_t step, std::string_view content) const {
-  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  std::string event = proto_field(ProtoField::event_wall_time, WireType::fixed64, little_endian(now.count())) +
-                      proto_field(ProtoField::event_step, WireType::varint, varint(step));
-  event += content;
-  const std::string size = little_endian<uint64_t>(event.size());
-  file_.append(size + masked_checksum(size) + event + masked_checksum(event));
+  const std::string summary = proto_bytes(ProtoField::event_summary, proto_bytes(ProtoField::summary_value, value));
+  const Path file = numbered_event_file(run, 0);
+  remove_unfinished_writes(file);
+  write_file_atomically(file, version_record() + event_record(0, summary));
 }
 
 }  // namespace depthroute

@@ -1,5 +1,6 @@
 #include "run/metrics.h"
 
+#include <array>
 #include <fstream>
 #include <functional>
 #include <iomanip>
@@ -54,12 +55,38 @@ void add_tagged(TaggedScalars& scalars, const std::string& tag, const Json& valu
   }
 }
 
+TaggedScalars scalars_of_row(const Json& row) {
+  constexpr std::array<std::pair<const char*, const char*>, 8> kTags = {
+      {{"loss", "train/loss"},
+       {"lr", "train/lr"},
+       {"tokens_per_second", "train/tokens_per_second"},
+       {"grad_norm", "train/grad_norm"},
+       {"loss_scale", "train/loss_scale"},
+       {"held_out_loss", "held_out/loss"},
+       {"bits_per_byte", "held_out/bits_per_byte"},
+       {"domain_losses", "held_out/domains"}}};
+  TaggedScalars scalars;
+  for (const auto& [key, tag] : kTags) {
+    if (row.contains(key)) add_tagged(scalars, tag, row.at(key));
+  }
+  return scalars;
+}
+
 }  // namespace
 
 MetricsLog::MetricsLog(const Path& run, int64_t steps_done)
-    : metrics_(keep_metrics(run / kMetricsFile, steps_done)),
+    : run_(run),
+      metrics_(keep_metrics(run / kMetricsFile, steps_done)),
       layers_(keep_layers(run / kLayersFile, steps_done)),
       events_(run, steps_done + 1) {}
+
+void MetricsLog::copy_to(std::unique_ptr<WandbRun> wandb) {
+  wandb_ = std::move(wandb);
+  if (!wandb_->is_new()) return;
+  for_each_whole_row(run_ / kMetricsFile, [this](const Json& row, const JsonFields& fields) {
+    wandb_->add(fields.get<int64_t>("step"), scalars_of_row(row));
+  });
+}
 
 bool MetricsLog::records_layers_at(int64_t step) {
   int64_t period = 10;
@@ -76,15 +103,8 @@ void MetricsLog::add_step(int64_t step, const StepResult& result, int64_t tokens
               {"tokens", step * tokens_per_step},
               {"seconds", result.seconds},
               {"tokens_per_second", speed}};
-  TaggedScalars scalars = {
-      {"train/loss", result.loss}, {"train/lr", result.learning_rate}, {"train/tokens_per_second", speed}};
-  if (!result.was_skipped()) scalars.emplace_back("train/grad_norm", result.gradient_norm);
-  if (result.loss_scale) {
-    row["loss_scale"] = *result.loss_scale;
-    scalars.emplace_back("train/loss_scale", *result.loss_scale);
-  }
-  metrics_.append(to_json_line(row) + "\n");
-  add_scalars(step, scalars);
+  if (result.loss_scale) row["loss_scale"] = *result.loss_scale;
+  add_row(step, row);
 }
 
 void MetricsLog::add_layers(int64_t step, const GradientNorms& norms, const Json& mixing) {
@@ -100,17 +120,14 @@ void MetricsLog::add_layers(int64_t step, const GradientNorms& norms, const Json
 
 void MetricsLog::add_validation(int64_t step, const Evaluation& evaluation) {
   Json row = {{"step", step}, {"held_out_loss", evaluation.loss}, {"held_out_tokens", evaluation.tokens}};
-  TaggedScalars scalars = {{"held_out/loss", evaluation.loss}};
-  if (evaluation.bits_per_byte) {
-    row["bits_per_byte"] = *evaluation.bits_per_byte;
-    scalars.emplace_back("held_out/bits_per_byte", *evaluation.bits_per_byte);
-  }
-  for (const DomainLoss& domain : evaluation.domains) {
-    row["domain_losses"][domain.name] = domain.loss;
-    scalars.emplace_back("held_out/domains/" + domain.name, domain.loss);
-  }
+  if (evaluation.bits_per_byte) row["bits_per_byte"] = *evaluation.bits_per_byte;
+  for (const DomainLoss& domain : evaluation.domains) row["domain_losses"][domain.name] = domain.loss;
+  add_row(step, row);
+}
+
+void MetricsLog::add_row(int64_t step, const Json& row) const {
   metrics_.append(to_json_line(row) + "\n");
-  add_scalars(step, scalars);
+  add_scalars(step, scalars_of_row(row));
 }
 
 void MetricsLog::add_scalars(int64_t step, const TaggedScalars& scalars) const {

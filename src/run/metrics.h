@@ -31,9 +31,8 @@ class MetricsLog {
   // Step 1, then every 10th up to 1,000, every 100th up to 10,000, and so on.
   static bool records_layers_at(int64_t step);
 
-  void add_settings(const Json& settings) const { events_.add_settings(settings); }
-  // From now on the event file's scalars go there too.
-  void copy_to(std::unique_ptr<WandbRun> wandb) { wandb_ = std::move(wandb); }
+  // The event file's scalars go there too. One that is new gets the metrics of the steps so far.
+  void copy_to(std::unique_ptr<WandbRun> wandb);
 
   void add_step(int64_t step, const StepResult& result, int64_t tokens_per_step);
   void add_layers(int64_t step, const GradientNorms& norms, const Json& mixing);
@@ -42,8 +41,10 @@ class MetricsLog {
   void sync() const;
 
  private:
+  void add_row(int64_t step, const Json& row) const;
   void add_scalars(int64_t step, const TaggedScalars& scalars) const;
 
+  Path run_;
   AppendedFile metrics_;
   AppendedFile layers_;
   EventFile events_;

@@ -81,6 +81,16 @@ void warn_of_surprises(const RunPlan& plan, const Dataset& data) {
   }
 }
 
+int64_t shared_end_token(const RunPlan& plan, const Dataset& data) {
+  std::set<int64_t> tokens;
+  for (const MixedSet& set : mix_of(plan, data).trained().sets) {
+    tokens.insert(document_end_token(plan.settings.end_token, set.data.train, data.tokenizer, plan.model));
+  }
+  require(tokens.size() == 1, "the sets of the mix end their documents with different tokens (", *tokens.begin(),
+          " and ", *tokens.rbegin(), "); say with --end-token ID which ends a document");
+  return *tokens.begin();
+}
+
 ModelConfig stored_config(const RunPlan& plan) {
   ModelConfig config = plan.model;
   config.variant = plan.from->config.variant;
@@ -153,7 +163,7 @@ RunPlan fit_to_data(RunPlan plan, const Dataset& data) {
   plan.end_token = data.tokenizer && data.tokenizer->end_of_text() ? data.tokenizer->end_of_text() : end_of_text;
   plan.model.document_end.reset();
   if (plan.settings.mask_documents || plan.settings.end_token) {
-    const int64_t token = document_end_token(plan.settings.end_token, data.train, data.tokenizer, plan.model);
+    const int64_t token = shared_end_token(plan, data);
     plan.end_token = static_cast<Token>(token);
     if (plan.settings.mask_documents) plan.model.document_end = token;
   }

@@ -26,7 +26,7 @@ TrainingLoop::TrainingLoop(const RunPlan& plan, const Dataset& data, Path folder
   log_.emplace(folder_, trainer.steps_done());
   Json settings = flat_settings(describe_run(plan, data));
   settings["variant"] = plan.model.variant.short_name();
-  log_->add_settings(settings);
+  write_settings_event(folder_, settings);
   if (plan.wandb) log_->copy_to(std::make_unique<WandbRun>(plan.wandb, folder_, plan.title, settings));
 }
 

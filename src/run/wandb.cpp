@@ -13,6 +13,9 @@
 namespace depthroute {
 namespace {
 
+// Kept with the run, so that a resumed run has the same id, and a run begun afresh has another.
+constexpr const char* kWandbIdFile = "wandb-id";
+
 // Longer than the client's own limit on connecting, whose message says more.
 constexpr std::chrono::minutes kLongestAnswer(5);
 
@@ -107,8 +110,9 @@ void WandbClient::give_up(const std::string& reason) {
 
 WandbRun::WandbRun(std::shared_ptr<WandbClient> client, const Path& folder, const std::string& name,
                    const Json& settings)
-    : client_(std::move(client)) {
-  client_->post({{"kind", "begin"}, {"folder", folder.string()}, {"name", name}, {"config", settings}});
+    : client_(std::move(client)), is_new_(!std::filesystem::exists(folder / kWandbIdFile)) {
+  client_->post(
+      {{"kind", "begin"}, {"id_file", (folder / kWandbIdFile).string()}, {"name", name}, {"config", settings}});
 }
 
 WandbRun::~WandbRun() { client_->post({{"kind", "end"}, {"failed", std::uncaught_exceptions() > 0}}); }

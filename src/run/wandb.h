@@ -58,10 +58,13 @@ class WandbRun {
   // The run counts as failed if an exception ends it.
   ~WandbRun();
 
+  // Whether none of the run has been sent before.
+  bool is_new() const { return is_new_; }
   void add(int64_t step, const TaggedScalars& scalars) const;
 
  private:
   std::shared_ptr<WandbClient> client_;
+  bool is_new_;
 };
 
 }  // namespace depthroute

@@ -99,6 +99,24 @@ def test_it_resumes_bit_for_bit_though_the_sets_have_moved(train, refused):
     assert "other settings or data" in refused(*words, "--data", "web")
 
 
+def test_it_goes_on_from_before_the_decay_under_the_modern_recipe(train):
+    words = ["--mix", *MIX, "--recipe", "modern"]
+    train("whole", *words)
+    train("parts", *words, "--steps", 5)
+    train("parts", *words)
+    assert weights("parts") == weights("whole")
+
+
+def test_masks_need_one_end_token_in_all_sets(train, refused):
+    write_tokens("a.bin", [1, 2] * 50)
+    write_tokens("b.bin", [1, 3] * 50)
+    train("start", "--data", "a.bin", "--vocab", 8)
+    config = shutil.copytree("start/model", "model") / Path("config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"eos_token_id": [2, 3]}))
+    words = ["--from", "model", "--mix", "a.bin=1", "b.bin=1", "--mask-documents", "--batch", 1, "--length", 8]
+    assert "different tokens (2 and 3)" in refused("train", "--out", "run", *words)
+
+
 def test_two_ranks_give_the_losses_of_one(train):
     train("one", "--mix", *MIX)
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -83,6 +83,16 @@ def metrics(run):
     return [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
 
 
+def session_groups(folder):
+    """The rows of TensorBoard's HParams tab."""
+    events = EventMultiplexer().AddRunsFromDirectory(folder).Reload()
+    backend = backend_context.Context(TBContext(data_provider=MultiplexerDataProvider(events, folder)))
+    request = api_pb2.ListSessionGroupsRequest(allowed_statuses=[api_pb2.STATUS_UNKNOWN], slice_size=9)
+    groups = list_session_groups.Handler(RequestContext(), backend, "", request).run().session_groups
+    assert groups
+    return groups
+
+
 def test_a_run_is_logged_and_continued(depthroute):
     assert WARNING not in depthroute(*TRAIN, "--wandb", "team/trials").stderr
     depthroute(*TRAIN, "--steps", 6)
@@ -95,6 +105,19 @@ def test_a_run_is_logged_and_continued(depthroute):
     assert series(early + late, "held_out/loss") == series(metrics("run"), "held_out_loss")
     assert "trials" not in Path("run/run.json").read_text()
     depthroute("train", *SMALL, "--out", "run", "--steps", 7)
+
+
+def test_runs_that_share_their_first_steps_are_whole_and_apart(depthroute):
+    words = ["--schedule", "wsd", "--sweep", "steps=5,10", "--variants", "baseline"]
+    assert (
+        "sharing the first"
+        in depthroute("compare", *SMALL, "--out", "study", "--wandb", "p", "--seeds", 1, *words).stderr
+    )
+    for group in session_groups("study"):
+        ((run, rows, _),) = sent(Path("study", group.name))
+        assert run.display_name == f"baseline at steps={group.hparams['steps'].number_value:.0f}, seed 0"
+        assert series(rows, "train/loss") == series(metrics(Path("study", group.name)), "loss")
+    assert len({file.read_text() for file in Path("study").rglob("wandb-id")}) == 2
 
 
 def test_a_study_is_a_group(depthroute):
@@ -169,15 +192,13 @@ def test_tensorboard_shows_the_settings(depthroute):
     depthroute("train", *SMALL, "--out", "runs/a", "--lr", 0.25, "--no-shuffle", "--freeze", "mlp")
     depthroute("train", *SMALL, "--out", "runs/b", "--variant", "delta")
     depthroute("train", *SMALL, "--out", "runs/b", "--variant", "delta", "--steps", 6)
-    events = EventMultiplexer().AddRunsFromDirectory("runs").Reload()
-    backend = backend_context.Context(TBContext(data_provider=MultiplexerDataProvider(events, "runs")))
-    request = api_pb2.ListSessionGroupsRequest(allowed_statuses=[api_pb2.STATUS_UNKNOWN], slice_size=9)
-    first, second = list_session_groups.Handler(RequestContext(), backend, "", request).run().session_groups
+    first, second = session_groups("runs")
     assert (first.name, second.name) == ("a", "b")
     assert first.hparams["lr"].number_value == 0.25
     assert first.hparams["freeze"].string_value == '["mlp"]'
     assert first.hparams["backbone.hidden_size"].number_value == 16
     assert (first.hparams["shuffle"].bool_value, second.hparams["shuffle"].bool_value) == (False, True)
+    assert second.hparams["steps"].number_value == 6
     assert second.hparams["variant"].string_value == "delta"
     shown = {metric.name.tag: metric.value for metric in second.metric_values}
     assert shown["held_out/loss"] == pytest.approx(metrics("runs/b")[-1]["held_out_loss"])

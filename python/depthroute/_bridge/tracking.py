@@ -1,6 +1,6 @@
 """Passes runs on to Weights & Biases. A request holds events, and one without any is the last.
 
-The events of a run are `begin` (folder, name, config), any number of `scalars` (step, scalars), and `end` (failed).
+The events of a run are `begin` (id_file, name, config), any number of `scalars` (step, scalars), and `end` (failed).
 """
 
 import os
@@ -17,19 +17,10 @@ signal.signal(signal.SIGTERM, lambda *_: None)
 import wandb  # noqa: E402
 
 
-def run_id(folder: Path) -> str:
-    """Kept with the run, so that a resumed run has the same one, and a run begun afresh has another."""
-    file = folder / "wandb-id"
-    stored = file.read_text().strip() if file.exists() else ""
-    if not stored:
-        stored = secrets.token_hex(8)
-        file.write_text(stored + "\n")
-    return stored
-
-
 def begin(event: Request, request: Request) -> None:
     entity, _, project = request["project"].rpartition("/")
-    folder = Path(event["folder"]).absolute()
+    id_file = Path(event["id_file"]).absolute()
+    stored_id = id_file.read_text().strip() if id_file.exists() else ""
     # A study's runs need their own names, whatever the environment says.
     name = event["name"] if request["group"] else os.environ.get("WANDB_NAME") or event["name"]
     started = wandb.init(
@@ -37,14 +28,16 @@ def begin(event: Request, request: Request) -> None:
         project=project,
         group=os.environ.get("WANDB_RUN_GROUP") or request["group"] or None,
         name=name,
-        id=run_id(folder),
+        id=stored_id or secrets.token_hex(8),
         resume="allow",
-        dir=os.environ.get("WANDB_DIR") or folder,
+        dir=os.environ.get("WANDB_DIR") or id_file.parent,
         config=event["config"],
         allow_val_change=True,
         # This process's output and code are not the user's.
         settings=wandb.Settings(console="off", program="depthroute", save_code=False, disable_git=True),
     )
+    if not stored_id and not started.disabled:
+        id_file.write_text(started.id + "\n")
     # The client's own step may not go back, and ours does when a run resumes from an earlier checkpoint.
     started.define_metric("*", step_metric="step")
 
