@@ -30,7 +30,7 @@ find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
-pkg_check_modules(compression REQUIRED IMPORTED_TARGET zlib libzstd)
+pkg_check_modules(compression REQUIRED IMPORTED_TARGET zlib libzstd liblzma)
 
 # One library for each folder of src/, with its tests from the folder of the same name in tests/.
 function(add_folder name)

@@ -42,7 +42,8 @@ add_fuzz_batch(main tests/fuzz/fuzzer_main.cpp tests/fuzz/mutate.cpp tests/fuzz/
 add_fuzz_batch(base src/base/byte_source.cpp src/base/files.cpp src/base/json*.cpp src/base/lines.cpp
   src/base/strings.cpp src/base/text_reader.cpp)
 add_fuzz_batch(text src/text/*.cpp)
-add_fuzz_batch(data src/data/*.cpp src/data/corpus/*.cpp src/infer/rows.cpp tests/fuzz/data_targets.cpp)
+add_fuzz_batch(data src/data/*.cpp src/data/corpus/*.cpp src/data/tokens/*.cpp src/infer/rows.cpp
+  tests/fuzz/data_targets.cpp)
 add_fuzz_batch(model src/model/backbone.cpp src/model/config.cpp src/model/options.cpp src/model/*_table.cpp
   src/model/variant*.cpp src/model/attention/*.cpp src/model/stream/*.cpp)
 add_fuzz_batch(checkpoint src/checkpoint/*.cpp tests/fuzz/model_targets.cpp)

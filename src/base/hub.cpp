@@ -27,7 +27,8 @@ bool is_word(const std::string& part) {
 }
 
 bool is_named_like_a_file(const std::string& repo) {
-  constexpr std::array kEndings{".json", ".jsonl", ".txt", ".parquet", ".gz", ".zst", ".safetensors", ".bin"};
+  constexpr std::array kEndings{".json",  ".jsonl", ".txt", ".parquet", ".csv",         ".tsv",
+                                ".arrow", ".gz",    ".xz",  ".zst",     ".safetensors", ".bin"};
   return std::ranges::any_of(kEndings, [&repo](const char* ending) { return repo.ends_with(ending); });
 }
 

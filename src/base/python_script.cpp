@@ -159,6 +159,11 @@ PythonScript::~PythonScript() = default;
 
 void PythonScript::send(const Json& request) { child_->write(to_json_line(request) + "\n"); }
 
+void PythonScript::feed(std::string_view bytes) {
+  child_->write(std::to_string(bytes.size()) + "\n");
+  child_->write(bytes);
+}
+
 bool PythonScript::receive(std::string& message) {
   uint64_t size = 0;
   std::array<char, 1 + sizeof size> header{};

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "base/embedded_python.h"
 #include "base/json.h"
@@ -26,6 +27,8 @@ class PythonScript {
 
   // Starts the script's `run`. Its reply must be read to the end, or to an error, before the next request.
   void send(const Json& request);
+  // Bytes for a script that has asked for them in a message, and reads them from its standard input.
+  void feed(std::string_view bytes);
   // The next message of the reply, or false at its end.
   bool receive(std::string& message);
   // For a reply of one JSON message.

@@ -37,7 +37,8 @@ void run_study(const CompareArguments& arguments) {
   require(!train.out.empty(), "compare needs --out; for example: ", kCompareExample);
   const Dataset data = Dataset::open(train.data);
   require(data.held_out.has_value(), "--data ", train.data,
-          " has no held-out split to compare on; name a folder from `depthroute prepare`");
+          " has no held-out split to compare on; name a folder from `depthroute prepare`, or one with train and val "
+          "shards");
   const Json results = run_comparison(arguments.study.resolve(&data, ModelFiles::all), data, train.out, job());
   if (!job().is_first()) return;
   std::cout << (train.json ? to_json_line(results) + "\n" : format_results(results)) << std::flush;

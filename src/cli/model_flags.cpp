@@ -55,7 +55,8 @@ std::unique_ptr<ChatTemplate> ChatFlags::open(const std::optional<Tokenizer>& to
 }
 
 void HeldOutFlags::declare(Flags& flags) {
-  flags.add("--data", data, "A folder of token files, whose held-out split is used, or one token file");
+  flags.add("--data", data,
+            "A folder or quoted pattern of token files, whose held-out split is used, or one token file");
   flags.require("--data");
   flags.add("--length", length, "Tokens in a row (default: the model's positions, up to 1024)", {1, kLongestRow});
   flags.add("--trust-tokens", trust_tokens, kTrustTokensHelp);

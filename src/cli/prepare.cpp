@@ -33,8 +33,8 @@ std::function<void()> declare_prepare(Flags& flags) {
   const auto given = std::make_shared<PrepareFlags>();
   PrepareOptions& options = given->options;
   flags.add("INPUT", options.inputs,
-            "Text, JSON lines (both also as .gz or .zst), Parquet, folders, or OWNER/NAME[/PATH] on the Hub; - is "
-            "standard input");
+            "Text, JSON lines, CSV (all also as .gz, .xz or .zst), Parquet, Arrow, folders, or OWNER/NAME[/PATH] on "
+            "the Hub; - is standard input");
   flags.add("--out", options.out, "The folder to create");
   flags.add("--tokenizer", options.tokenizer,
             "Use the tokenizer of this folder, run or Hub model instead of training one");
@@ -46,7 +46,7 @@ std::function<void()> declare_prepare(Flags& flags) {
   flags.add("--special-tokens", options.special_tokens, "What a special token's spelling in the text becomes",
             {"ids", "text"});
   flags.add("--encoding", options.encoding, kEncodingHelp);
-  flags.add("--text-field", options.fields.text, "The field of each record that holds its text");
+  flags.add("--text-field", options.fields.text, "The field or column that holds the text");
   flags.add("--domain-field", options.fields.domain, "Keep a domain for each value of this field, such as meta.source");
   flags.add("--domain-per-input", options.domain_per_input, "Keep a domain for each INPUT");
   flags.add("--max-tokens", options.max_tokens, "Stop at this many training tokens, and read only what they need",

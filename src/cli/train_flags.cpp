@@ -79,7 +79,8 @@ TrainSettings SettingFlags::resolve_step(const Preset& preset, at::Device device
 }
 
 void TrainFlags::declare(Flags& flags) {
-  flags.add("--data", data, "A folder from `prepare`, a folder of llm.c shards, or one token file");
+  flags.add("--data", data,
+            "A folder from `prepare`, a folder or quoted pattern of .bin or .npy shards, or one token file");
   flags.add("--out", out, "The folder to write, or to resume");
   flags.allow_config_file();
   flags.add("--preset", preset, "The model's shape and training settings (default: tiny)");

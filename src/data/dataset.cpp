@@ -1,12 +1,10 @@
 #include "data/dataset.h"
 
-#include <algorithm>
-#include <cstring>
-#include <set>
-
 #include "base/error.h"
 #include "base/strings.h"
 #include "data/manifest.h"
+#include "data/tokens/megatron.h"
+#include "data/tokens/shard_list.h"
 
 namespace depthroute {
 namespace {
@@ -46,65 +44,48 @@ Dataset open_prepared(const Path& folder) {
   return dataset;
 }
 
-// Shard 10 follows shard 9, padded with zeros or not.
-std::vector<Path> list_in_natural_order(const Path& folder) {
-  std::vector<Path> files = list_folder(folder);
-  std::ranges::sort(files, [](const Path& a, const Path& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
-  return files;
-}
-
-// The files named PREFIX_split_N.bin or PREFIX_split.bin (llm.c), or split.bin (nanoGPT).
-std::vector<Path> find_shards(const Path& folder, const std::string& split) {
-  require(!is_half_filled(folder), folder, " is unfinished, since the command that wrote it was killed; run it again");
-  std::vector<Path> shards;
-  std::set<std::string> prefixes;
-  for (const Path& file : list_in_natural_order(folder)) {
-    const std::string name = file.filename().string();
-    const std::string padded = "_" + file.stem().string() + "_";
-    const size_t label = padded.rfind("_" + split + "_");
-    if (name.starts_with('.') || file.extension() != ".bin" || label == std::string::npos) continue;
-    shards.push_back(file);
-    prefixes.insert(name.substr(0, label) + split + "*.bin");
-  }
-  require(prefixes.size() <= 1, folder, " holds more than one data set (",
-          join({prefixes.begin(), prefixes.end()}, ", "), "); give each its own folder");
-  return shards;
-}
-
 Dataset open_shards(const Path& folder) {
-  const std::vector<Path> train = find_shards(folder, "train");
-  const std::vector<Path> held_out = find_shards(folder, "val");
-  require(!train.empty(), folder, " holds no training tokens (", Manifest::kFileName,
-          ", *_train_*.bin or train.bin); 'depthroute prepare' turns text into token files");
-  for (const Path& file : held_out) {
-    require(std::ranges::count(train, file) == 0, "cannot tell from its name whether ", file, " is for training");
-  }
-  Dataset dataset{.train = TokenSequence(train), .held_out = {}, .tokenizer = Tokenizer::load_if_present(folder)};
-  if (!held_out.empty()) dataset.held_out = TokenSequence(held_out);
+  const ShardList shards = ShardList::of_folder(folder);
+  require(!shards.train.empty(), folder, " holds no training tokens (", Manifest::kFileName,
+          ", *_train_*.bin, train.bin, *.npy, or .bin with .idx); 'depthroute prepare' turns text into token files");
+  Dataset dataset{
+      .train = TokenSequence(shards.train), .held_out = {}, .tokenizer = Tokenizer::load_if_present(folder)};
+  if (!shards.held_out.empty()) dataset.held_out = TokenSequence(shards.held_out);
+  return dataset;
+}
+
+Dataset open_pattern(const Path& pattern) {
+  const ShardList shards = ShardList::of_pattern(pattern);
+  require(!shards.train.empty(), pattern, " matches only validation and test files");
+  Dataset dataset{.train = TokenSequence(shards.train, pattern), .held_out = {}, .tokenizer = {}};
+  if (!shards.held_out.empty()) dataset.held_out = TokenSequence(shards.held_out, pattern);
   return dataset;
 }
 
 }  // namespace
 
 Dataset Dataset::open(const Path& path) {
+  if (is_shard_pattern(path)) return open_pattern(path);
   std::error_code unreadable;  // reported by whichever reader comes next
-  if (!std::filesystem::is_directory(path, unreadable)) {
-    return {.train = TokenSequence({path}), .held_out = {}, .tokenizer = {}};
+  if (const Path file = resolve_megatron_prefix(path); !std::filesystem::is_directory(file, unreadable)) {
+    return {.train = TokenSequence({file}), .held_out = {}, .tokenizer = {}};
   }
   return std::filesystem::exists(path / Manifest::kFileName, unreadable) ? open_prepared(path) : open_shards(path);
 }
 
 EvaluationData EvaluationData::open(const Path& path) {
+  if (is_shard_pattern(path)) return {.tokens = TokenSequence(shards_to_evaluate(path), path), .tokenizer = {}};
   std::error_code unreadable;  // reported by whichever reader comes next
-  if (!std::filesystem::is_directory(path, unreadable)) return {.tokens = TokenSequence({path}), .tokenizer = {}};
+  if (const Path file = resolve_megatron_prefix(path); !std::filesystem::is_directory(file, unreadable)) {
+    return {.tokens = TokenSequence({file}), .tokenizer = {}};
+  }
   if (std::filesystem::exists(path / Manifest::kFileName, unreadable)) {
     const Manifest manifest = Manifest::read(path);
     if (!manifest.held_out.files.empty()) return {open_held_out(path, manifest), open_tokenizer(path, manifest)};
-  } else if (find_shards(path, "train").empty()) {
-    const std::vector<Path> held_out = find_shards(path, "val");
-    require(!held_out.empty(), path, " holds no held-out tokens (", Manifest::kFileName,
-            ", *_val_*.bin or val.bin); 'depthroute prepare' turns text into token files");
-    return {.tokens = TokenSequence(held_out), .tokenizer = Tokenizer::load_if_present(path)};
+  } else if (const ShardList shards = ShardList::of_folder(path); shards.train.empty()) {
+    require(!shards.held_out.empty(), path, " holds no held-out tokens (", Manifest::kFileName,
+            ", *_val_*.bin, val.bin or *val*.npy); 'depthroute prepare' turns text into token files");
+    return {.tokens = TokenSequence(shards.held_out), .tokenizer = Tokenizer::load_if_present(path)};
   }
   const Dataset dataset = Dataset::open(path);
   if (!dataset.held_out) {

@@ -8,7 +8,7 @@
 
 namespace depthroute {
 
-// What --data names: a folder from `prepare`, a folder of llm.c shards or from nanoGPT, or one token file.
+// What --data names: a folder from `prepare`, a folder or pattern of other trainers' shards, or one token file.
 struct Dataset {
   TokenSequence train;
   // Absent for a lone token file, or a folder without a held-out split. Its domains(), if any, are those of `prepare`.

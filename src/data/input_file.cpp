@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/file_error.h"
@@ -48,6 +49,12 @@ void InputFile::read(size_t offset, std::span<std::byte> bytes) const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail_to("read", path_);
   require(bytes.empty() && FileStamp::of(status) == stamp_, path_, " changed while it was in use");
+}
+
+std::string InputFile::read_at_most(size_t offset, size_t bytes) const {
+  std::string found(std::min(bytes, size() - std::min(offset, size())), '\0');
+  read(offset, std::as_writable_bytes(std::span(found)));
+  return found;
 }
 
 }  // namespace depthroute

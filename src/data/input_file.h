@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 
 #include "base/file_stamp.h"
 #include "base/files.h"
@@ -21,6 +22,7 @@ class InputFile {
   size_t size() const { return static_cast<size_t>(stamp_.bytes); }
   // Thread-safe.
   void read(size_t offset, std::span<std::byte> bytes) const;
+  std::string read_at_most(size_t offset, size_t bytes) const;
 
  private:
   Path path_;

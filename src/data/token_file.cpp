@@ -14,6 +14,9 @@
 #include "base/random.h"
 #include "base/strings.h"
 #include "data/input_file.h"
+#include "data/tokens/headerless.h"
+#include "data/tokens/megatron.h"
+#include "data/tokens/npy.h"
 
 namespace depthroute {
 namespace {
@@ -33,74 +36,31 @@ constexpr Format kWide{20240801, 7, sizeof(uint32_t)};
 
 const Format& format_for(int64_t vocabulary) { return vocabulary <= UINT16_MAX + 1 ? kNarrow : kWide; }
 
-struct Payload {
-  size_t offset;
-  size_t tokens;
-  size_t token_bytes;
-};
-
 HeaderFields header_fields(std::string_view bytes) {
   HeaderFields fields{};
   std::memcpy(fields.data(), bytes.data(), std::min(bytes.size(), sizeof(fields)));
   return fields;
 }
 
-Payload after_header(std::string_view start, const Format& format, const InputFile& file) {
+TokenLayout after_header(std::string_view start, const Format& format, const InputFile& file) {
   const Path& path = file.path();
   require(file.size() >= kHeaderBytes, path, " is truncated: it ends inside its header");
   const auto [magic, version, count] = header_fields(start);
   require(version == format.version, path, " has token file version ", version, "; this release reads version ",
           format.version);
   require(count >= 0, path, " is damaged: its header gives a negative token count");
-  const size_t bytes = file.size() - kHeaderBytes;
-  const size_t expected = static_cast<size_t>(count) * format.token_bytes;
-  require(bytes >= expected, path, " is truncated: its header promises ", format_count(count), " tokens, but it holds ",
-          format_count(static_cast<int64_t>(bytes / format.token_bytes)));
-  require(bytes == expected, path, " is longer than its header says: ", bytes - expected, " bytes follow its ",
-          format_count(count), " tokens");
-  return {kHeaderBytes, static_cast<size_t>(count), format.token_bytes};
+  return checked_against_size({kHeaderBytes, static_cast<size_t>(count), format.token_bytes}, file, "its header");
 }
 
-// Wider integers below 2^18 or so, read as uint16, put a tiny number in every second place.
-bool looks_wider_than_uint16(std::string_view start) {
-  if (start.size() < 64) return false;
-  for (size_t at = 2; at + 1 < start.size(); at += 4) {
-    if (static_cast<unsigned char>(start[at]) > 3 || start[at + 1] != 0) return false;
-  }
-  // A vocabulary of four tokens has tiny numbers everywhere.
-  return std::ranges::any_of(start, [](char byte) { return static_cast<unsigned char>(byte) > 3; });
-}
-
-bool looks_like_text(std::string_view start) {
-  const auto is_control = [](char byte) { return byte >= 0 && byte < ' ' && (byte < '\t' || byte > '\r'); };
-  return start.size() >= 64 && std::ranges::none_of(start, is_control);
-}
-
-// Any bytes at all can pass for bare uint16, so only nanoGPT's names are taken, and only if nothing speaks against it.
-Payload without_header(std::string_view start, const InputFile& file) {
-  const Path& path = file.path();
-  const bool named_like_nanogpt = path.filename() == "train.bin" || path.filename() == "val.bin";
-  const bool other_format = start.starts_with("\x93NUMPY") || start.starts_with("PK\x03\x04") || looks_like_text(start);
-  require(named_like_nanogpt && !other_format, path,
-          " is not a token file: it has no llm.c header and is not nanoGPT's train.bin or val.bin; "
-          "'depthroute prepare' turns text into token files");
-  const bool padded_like_header = start.size() >= kHeaderBytes && start.find_first_not_of('\0', 12) >= kHeaderBytes;
-  require(!padded_like_header, path, " has a header with the unknown magic number ", header_fields(start)[0]);
-  require(file.size() % sizeof(uint16_t) == 0, path, " is truncated: it ends inside a token");
-  require(!looks_wider_than_uint16(start), path,
-          " seems to hold 32- or 64-bit tokens, but a token file without a header must be uint16");
-  return {0, file.size() / sizeof(uint16_t), sizeof(uint16_t)};
-}
-
-Payload find_tokens(const InputFile& file) {
+TokenLayout find_tokens(const InputFile& file) {
   require(file.size() > 0, file.path(), " is empty");
-  std::string start(std::min<size_t>(file.size(), 4096), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
+  const std::string start = file.read_at_most(0, 4096);
   require_not_placeholder(start, file.path().string());
   for (const Format& format : {kNarrow, kWide}) {
     if (header_fields(start)[0] == format.magic) return after_header(start, format, file);
   }
-  return without_header(start, file);
+  if (start.starts_with(kNpyMagic)) return npy_layout(start, file);
+  return has_megatron_index(file.path()) ? megatron_layout(file) : headerless_layout(start, file);
 }
 
 int64_t start_of(std::span<const int64_t> ends, size_t shard) { return shard == 0 ? 0 : ends[shard - 1]; }
@@ -108,17 +68,21 @@ int64_t start_of(std::span<const int64_t> ends, size_t shard) { return shard == 
 }  // namespace
 
 struct TokenSequence::Shard {
-  explicit Shard(const Path& path) : file(path), payload(find_tokens(file)) {}
+  explicit Shard(const Path& path) : file(path), layout(find_tokens(file)) {}
 
   // Calls `visitor` with some tokens in their stored type. Wide ones count as signed, to show a stray -1 or -100.
   template <typename Visitor>
   void visit(size_t start, size_t count, const Visitor& visitor) const {
     const auto read_into = [&](auto stored) {
-      file.read(payload.offset + (start * payload.token_bytes), std::as_writable_bytes(std::span(stored)));
+      file.read(layout.offset + (start * layout.token_bytes), std::as_writable_bytes(std::span(stored)));
       visitor(std::span(stored));
     };
-    if (payload.token_bytes == sizeof(uint16_t)) return read_into(std::vector<uint16_t>(count));
-    read_into(std::vector<int32_t>(count));
+    if (layout.token_bytes == sizeof(int64_t)) return read_into(std::vector<int64_t>(count));
+    if (layout.token_bytes == sizeof(int32_t)) return read_into(std::vector<int32_t>(count));
+    if (layout.token_bytes == sizeof(int16_t)) {
+      return layout.is_signed ? read_into(std::vector<int16_t>(count)) : read_into(std::vector<uint16_t>(count));
+    }
+    return layout.is_signed ? read_into(std::vector<int8_t>(count)) : read_into(std::vector<uint8_t>(count));
   }
 
   // Calls `visitor` with one piece after another and its position.
@@ -153,15 +117,15 @@ struct TokenSequence::Shard {
     return surveys[first_position] = found;
   }
 
-  size_t size() const { return payload.tokens; }
+  size_t size() const { return layout.tokens; }
 
   InputFile file;
-  Payload payload;
+  TokenLayout layout;
   mutable std::mutex surveying;
   mutable std::map<int64_t, Survey> surveys;
 };
 
-TokenSequence::TokenSequence(const std::vector<Path>& files) {
+TokenSequence::TokenSequence(const std::vector<Path>& files, Path name) : name_(std::move(name)) {
   for (const Path& file : files) {
     shards_.push_back(std::make_shared<const Shard>(file));
     ends_.push_back(size() + static_cast<int64_t>(shards_.back()->size()));
@@ -209,7 +173,7 @@ void TokenSequence::require_below(int64_t vocabulary) const {
     shard->scan([&](auto piece, int64_t start) {
       const auto bad = std::ranges::find_if(piece, [vocabulary](int64_t id) { return id < 0 || id >= vocabulary; });
       if (bad == piece.end()) return;
-      fail(shard->file.path(), ": token ", *bad, " at position ", start + (bad - piece.begin()), " is ",
+      fail(shard->file.path(), ": token ", int64_t{*bad}, " at position ", start + (bad - piece.begin()), " is ",
            *bad < 0 ? "negative, and so " : "", "outside the vocabulary of ", vocabulary);
     });
   }
@@ -226,6 +190,7 @@ uint64_t TokenSequence::fingerprint() const {
 }
 
 Path TokenSequence::name() const {
+  if (!name_.empty()) return name_;
   if (shards_.empty()) return "an empty token sequence";
   const Path& first = shards_.front()->file.path();
   if (shards_.size() == 1) return first;

@@ -13,11 +13,12 @@ namespace depthroute {
 struct Domain;
 
 // The tokens of one or more token files, read as one sequence. Copies are cheap.
-// A file has one of llm.c's two headers, or is nanoGPT's: bare uint16 in a file named train.bin or val.bin.
+// A file has one of llm.c's two headers, or one of the formats in tokens/: NumPy's, Megatron's, or no header.
 class TokenSequence {
  public:
   TokenSequence() = default;
-  explicit TokenSequence(const std::vector<Path>& files);
+  // `name` is for files that their folder does not stand for.
+  explicit TokenSequence(const std::vector<Path>& files, Path name = {});
   // The domains' tokens, one after another.
   static TokenSequence of_domains(std::vector<Domain> domains);
 
@@ -27,7 +28,7 @@ class TokenSequence {
   void require_below(int64_t vocabulary) const;
   // Changes when the tokens do, wherever the files lie. The first call reads them all.
   uint64_t fingerprint() const;
-  // For messages: the file, or the folder of several.
+  // For messages: the file, or the folder or pattern of several.
   Path name() const;
   // The named parts of a held-out split that keeps domains; otherwise empty.
   std::span<const Domain> domains() const;
@@ -37,6 +38,7 @@ class TokenSequence {
   std::vector<std::shared_ptr<const Shard>> shards_;
   std::vector<int64_t> ends_;  // the position after each shard's last token
   std::shared_ptr<const std::vector<Domain>> domains_;
+  Path name_;
 };
 
 struct Domain {

@@ -1,5 +1,6 @@
 #include <sys/stat.h>
 #define ZLIB_CONST
+#include <lzma.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -46,6 +47,15 @@ std::string zstd(const std::string& text) {
   return packed;
 }
 
+std::string xz(const std::string& text) {
+  std::string packed(lzma_stream_buffer_bound(text.size()), '\0');
+  size_t size = 0;
+  EXPECT_EQ(lzma_easy_buffer_encode(0, LZMA_CHECK_CRC64, nullptr, reinterpret_cast<const uint8_t*>(text.data()),
+                                    text.size(), reinterpret_cast<uint8_t*>(packed.data()), &size, packed.size()),
+            LZMA_OK);
+  return packed.substr(0, size);
+}
+
 std::string unpack(const std::string& bytes, int64_t most_at_once) {
   const auto source = decompressed(trickle(bytes, most_at_once));
   std::string text;
@@ -56,21 +66,28 @@ std::string unpack(const std::string& bytes, int64_t most_at_once) {
 
 TEST(Decompress, ReadsJoinedStreamsHoweverTheyArrive) {
   const std::string text(200'000, 'a');
-  for (const auto pack : {gzip, zstd}) {
+  const std::string zeros(512, '\0');
+  for (const auto pack : {gzip, xz, zstd}) {
     for (const int64_t most : {1, 7, 100'000})
-      EXPECT_TRUE(unpack(pack(text) + pack("") + pack("b"), most) == text + "b");
+      EXPECT_TRUE(unpack(pack(text) + pack("") + zeros + pack("b") + zeros, most) == text + "b");
   }
   EXPECT_EQ(unpack("ab", 1), "ab");
 }
 
 TEST(Decompress, RefusesEveryTruncationAndTrailingRubbish) {
-  for (const auto pack : {gzip, zstd}) {
+  for (const auto pack : {gzip, xz, zstd}) {
     const std::string packed = pack("some text, some text, some text");
-    for (size_t size = 4; size < packed.size(); ++size) {
+    for (size_t size = 6; size < packed.size(); ++size) {
       EXPECT_THAT([&] { unpack(packed.substr(0, size), 9); }, fails_with("input is truncated"));
     }
-    EXPECT_THAT([&] { unpack(packed + "rubbish", 9); }, fails_with("cannot decompress input"));
+    EXPECT_THAT([&] { unpack(packed + "rubbish, and more of it", 9); }, fails_with("cannot decompress input"));
   }
+}
+
+TEST(Decompress, ChecksTheChecksumOfXz) {
+  std::string packed = xz("too short to compress");
+  packed[packed.find("short")] = 'S';
+  EXPECT_THAT([&] { unpack(packed, 9); }, fails_with("cannot decompress input: its compressed data is damaged"));
 }
 
 TEST(Glob, MatchesTheEndOfAPathAtAnyDepth) {
@@ -156,8 +173,9 @@ class Corpus : public ::testing::Test, public DocumentSink {
 };
 
 TEST_F(Corpus, ATextFileIsOneDocumentHoweverItWasSaved) {
-  for (const std::string& saved : {"  a\n\nb\n"s, "  a\n\nb"s, "\xEF\xBB\xBF\r\n \r\n  a\r\n\r\nb\r\n\r\n"s,
-                                   "\xFF\xFE \0 \0a\0\n\0\n\0b\0"s, gzip("  a\n\nb"), zstd("  a\n\nb")}) {
+  for (const std::string& saved :
+       {"  a\n\nb\n"s, "  a\n\nb"s, "\xEF\xBB\xBF\r\n \r\n  a\r\n\r\nb\r\n\r\n"s, "\xFF\xFE \0 \0a\0\n\0\n\0b\0"s,
+        gzip("  a\n\nb"), xz("  a\n\nb"), zstd("  a\n\nb")}) {
     EXPECT_THAT(read_one("a.txt", saved), ElementsAre("  a\n\nb\n"));
   }
 }
@@ -202,9 +220,44 @@ TEST_F(Corpus, RecordsInAFolderAreNeitherProseNorDropped) {
   EXPECT_THAT([&] { read({scratch.path()}); }, fails_with("part-2.json.gz:2: invalid JSON"));
 }
 
+TEST_F(Corpus, ReadsCsvHoweverItWasSaved) {
+  const Texts saved{"id,text\n1,\"a, \"\"b\"\"\nc\"\n2,NA\n3, 007\n",
+                    "\xEF\xBB\xBFsep=;\r\nText ;id;\r\n\"a, \"\"b\"\"\r\nc\";1;\r\n;;\r\n \r\nNA;2;\r\n 007;3;",
+                    "\"a,b,c\"\t\"text\"\r1\t\"a, \"\"b\"\"\rc\"\r2\tNA\r3\t 007\r",
+                    "id, text\n1, \"a, \"\"b\"\"\nc\"\n2, NA\n3, \" 007\"\n"};
+  for (const std::string& bytes : saved) {
+    EXPECT_THAT(read_one("a.csv", bytes), ElementsAre("a, \"b\"\nc", "NA", " 007")) << bytes;
+  }
+  EXPECT_THAT(read_one("a.csv", "text\na, b; c\n\"d\ne\"\n"), ElementsAre("a, b; c", "d\ne"));
+  EXPECT_THAT(read_one("a.tsv", "id\ttext\n1\t\"Hi,\" I said\n2\t\"a\n"), ElementsAre("\"Hi,\" I said", "\"a"));
+  const std::string huge = std::string(3'000'000, 'a') + "\n" + std::string(3'000'000, 'b');
+  EXPECT_TRUE(read_one("a.CSV.xz", xz("text,id\n\"" + huge + "\",1\nc,2\n")) == (Texts{huge, "c"}));
+  EXPECT_THAT(reading("a.csv", "text\ncaf\xE9\n"), fails_with("a.csv:2: the text is not UTF-8"));
+  encoding = "cp1252";
+  EXPECT_THAT(read_one("a.csv", "text\ncaf\xE9\n"), ElementsAre("café"));
+}
+
+TEST_F(Corpus, ReportsABadCsvRowWithItsLine) {
+  const std::string good = "id,text\n1,\"a\nb\"\n";
+  EXPECT_THAT(reading("a.csv", good + "2,c, d\n"), fails_with("a.csv:4: the header has 2 columns, but this row has 3"));
+  EXPECT_THAT(reading("a.csv", good + "2"), fails_with("a.csv:4: the header has 2 columns, but this row has 1"));
+  EXPECT_THAT(reading("a.csv", good + "2,\"c\n3,d\n"), fails_with("a.csv:4: a quote is never closed"));
+  EXPECT_THAT(reading("a.csv", good + "2,\"c\" d\n"), fails_with("a.csv:4: text follows a closing quote"));
+  EXPECT_THAT(reading("a.csv", "id;body\n1;a\n"), fails_with("no column 'text' (it has 'id', 'body')"));
+  EXPECT_THAT(reading("a.csv", "text,text\na,b\n"), fails_with("2 columns are named 'text'"));
+}
+
+TEST_F(Corpus, ATableWithoutTextInAFolderIsSkipped) {
+  scratch.write("labels.csv", "id,label\n1,caf\xE9\n");
+  scratch.write("test.csv", "text\nheld back\n");
+  scratch.write("train.csv", "text\n" + std::string(99, 'a'));
+  EXPECT_THAT(read({scratch.path()}), ElementsAre(std::string(99, 'a')));
+  EXPECT_THAT(notices, HasSubstr("labels.csv: skipped as a table without the column 'text'"));
+}
+
 TEST_F(Corpus, RefusesANamedFileThatIsNotText) {
-  EXPECT_THAT(reading("a.csv.gz", gzip("id,text\n1,a\n")), fails_with("a.csv.gz as text: it is a table"));
-  EXPECT_THAT(reading("a.arrow", "ARROW1"), fails_with("it is an Arrow file"));
+  EXPECT_THAT(reading("a.tar.xz", xz("a.txt")), fails_with("a.tar.xz as text: it is an archive"));
+  EXPECT_THAT(reading("a.arrow.gz", gzip("ARROW1\0\0"s)), fails_with("it is a compressed Arrow file"));
   EXPECT_THAT(reading("a.png", "\x89PNG\0\0\0"s), fails_with("it is binary data"));
   EXPECT_THAT(reading("a.txt", std::string(100, '\xE0')), fails_with("a.txt:1: the text is not UTF-8"));
   EXPECT_THAT(reading("a.txt", std::string(100'000, 'a') + '\0'), fails_with("goes on as binary data"));

@@ -9,6 +9,7 @@
 #include "data/row_order.h"
 #include "data/token_file.h"
 #include "support/scratch.h"
+#include "support/token_files.h"
 
 namespace depthroute {
 namespace {
@@ -16,12 +17,10 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::ElementsAreArray;
 using testing::fails_with;
+using testing::megatron_index;
+using testing::npy_header;
+using testing::raw;
 using testing::Scratch;
-
-template <typename Id>
-std::string raw(const std::vector<Id>& ids) {
-  return {reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(Id)};
-}
 
 std::string header(int32_t magic, int32_t version, int32_t count) {
   std::vector<int32_t> fields{magic, version, count};
@@ -177,6 +176,91 @@ TEST_F(Tokens, OpensNanoGptFoldersAndLoneFiles) {
   EXPECT_THAT(all_of(*Dataset::open(scratch.path()).held_out), ElementsAre(3));
   EXPECT_FALSE(Dataset::open(scratch / "train.bin").held_out);
   EXPECT_THAT([&] { Dataset::open(scratch / "absent"); }, fails_with("absent: No such file"));
+}
+
+std::string npy_file(const std::vector<uint16_t>& ids) {
+  return npy_header("<u2", concat("(", ids.size(), ",)")) + raw(ids);
+}
+
+TEST_F(Tokens, RefusesArraysThatAreNotTokens) {
+  const std::string four = raw<uint16_t>({1, 2, 3, 4});
+  EXPECT_THAT(opening(npy_header("|O", "(4,)") + four), fails_with("pickled Python objects"));
+  EXPECT_THAT(opening(npy_header("<f2", "(4,)") + four), fails_with("type '<f2', but token ids are integers"));
+  EXPECT_THAT(opening(npy_header(">u2", "(4,)") + four), fails_with("big-endian"));
+  EXPECT_THAT(opening(npy_header("<u2", "(2, 2)", "True") + four), fails_with("column by column"));
+  EXPECT_THAT(opening(npy_header("<u2", "(1, 2, 2)") + four), fails_with("3 dimensions"));
+  EXPECT_THAT(opening(npy_header("<u2", "(5,)") + four), fails_with("promises 5 tokens, but it holds 4"));
+  EXPECT_THAT(opening(npy_header("<u2", "(3,)") + four), fails_with("longer than its header says"));
+  EXPECT_THAT(opening(npy_header("<u2", "(4294967296, 4294967296)")), fails_with("no valid 'shape'"));
+  EXPECT_THAT([&] { open(npy_header("|i1", "(1,)") + "\x9C").require_below(256); }, fails_with("-100 at position 0"));
+}
+
+TEST_F(Tokens, FindsTheTypeOfAHeaderlessNpy) {
+  for (const std::string& bytes :
+       {raw(count_to<uint16_t>(900)), raw(count_to<uint32_t>(900)), raw(count_to<uint64_t>(900))}) {
+    EXPECT_EQ(all_of(open(bytes, "part-0-00000.npy")), count_to<int64_t>(900));
+  }
+  EXPECT_THAT(opening(std::string(4096, '\0'), "a.npy"), fails_with("do not show whether they are uint16 or uint32"));
+  EXPECT_THAT(opening(npy_file(count_to<uint16_t>(900)).substr(2), "a.npy"), fails_with("a.npy is damaged"));
+}
+
+TEST_F(Tokens, SortsNpyShardsIntoSplits) {
+  scratch.write("web_train_10.npy", npy_file({3}));
+  scratch.write("web_train_9.npy", npy_file({2}));
+  scratch.write("web-valid-0.npy", npy_file({1}));
+  scratch.write("web_test_0.npy", npy_file({9}));
+  for (const Path& data : {scratch.path(), scratch / "web*.npy"}) {
+    EXPECT_THAT(all_of(Dataset::open(data).train), ElementsAre(2, 3));
+    EXPECT_THAT(all_of(*Dataset::open(data).held_out), ElementsAre(1));
+    EXPECT_THAT(all_of(EvaluationData::open(data).tokens), ElementsAre(1));
+  }
+  EXPECT_THAT(all_of(EvaluationData::open(scratch / "*test*").tokens), ElementsAre(9));
+  EXPECT_THAT([&] { Dataset::open(scratch / "*.bin"); }, fails_with("no file matches"));
+  scratch.write("mask_train_9.npy", npy_file({0}));
+  EXPECT_THAT([&] { Dataset::open(scratch.path()); }, fails_with("(mask_train_*.npy, web_train_*.npy)"));
+  // A report opens a run's data again by its name.
+  EXPECT_THAT(all_of(Dataset::open(Dataset::open(scratch / "web*").train.name()).train), ElementsAre(2, 3));
+  // A folder that was nanoGPT's stays so.
+  scratch.write("train.bin", raw<uint16_t>({7}));
+  EXPECT_THAT(all_of(Dataset::open(scratch.path()).train), ElementsAre(7));
+}
+
+TEST_F(Tokens, AFolderMayNameTheSplit) {
+  scratch.write("train/part-0.npy", npy_file({2}));
+  scratch.write("val/part-0.npy", npy_file({1}));
+  for (const Path& data : {scratch.path(), scratch / "*/*.npy"}) {
+    EXPECT_THAT(all_of(Dataset::open(data).train), ElementsAre(2));
+    EXPECT_THAT(all_of(*Dataset::open(data).held_out), ElementsAre(1));
+  }
+}
+
+TEST_F(Tokens, OpensMegatronByAnyOfItsNames) {
+  scratch.write("web.v1.bin", raw<int32_t>({70'000, 0, 5, 6, 0}));
+  scratch.write("web.v1.idx", megatron_index(4, 4, {2, 0, 3}));
+  scratch.write("web.v1/cache/indices.npy", "Megatron's own");
+  scratch.write("web.v1_train_indexmap_doc_idx.npy", "and an older one's");
+  for (const char* name : {"web.v1", "web.v1.bin", "web.v1.idx", "web.v1.???", "."}) {
+    EXPECT_THAT(all_of(Dataset::open(scratch / name).train), ElementsAre(70'000, 0, 5, 6, 0)) << name;
+  }
+  scratch.write("valid_web.bin", raw<uint16_t>({65535}));
+  EXPECT_THAT([&] { Dataset::open(scratch.path()); }, fails_with("has no Megatron .idx beside it"));
+  scratch.write("valid_web.idx", megatron_index(8, 2, {1}));
+  EXPECT_THAT(all_of(*Dataset::open(scratch.path()).held_out), ElementsAre(65535));
+}
+
+TEST_F(Tokens, ChecksMegatronsIndex) {
+  const std::string tokens = raw<uint16_t>({1, 2, 3, 4});
+  const auto with_index = [&](const std::string& index) {
+    scratch.write("t.idx", index);
+    return opening(tokens);
+  };
+  const std::string good = megatron_index(8, 2, {2, 2});
+  for (size_t size = 0; size < good.size(); ++size)
+    EXPECT_THAT(with_index(good.substr(0, size)), fails_with("t.idx is truncated"));
+  EXPECT_THAT(with_index(megatron_index(8, 2, {2, 3})), fails_with("its .idx promises 5 tokens, but it holds 4"));
+  EXPECT_THAT(with_index(megatron_index(8, 2, {2})), fails_with("t.bin is longer than its .idx says"));
+  EXPECT_THAT(with_index(megatron_index(8, 4, {2, 2})), fails_with("t.idx is damaged at sequence 1"));
+  EXPECT_THAT(with_index(megatron_index(7, 4, {2})), fails_with("type code 7"));
 }
 
 // The first token of each row of one epoch, over the tokens 0, 1, 2, …

@@ -1,11 +1,15 @@
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "data/corpus/corpus_reader.h"
+#include "data/corpus/decompress.h"
+#include "data/corpus/table_reader.h"
 #include "data/dataset.h"
 #include "data/manifest.h"
 #include "fuzz/targets.h"
 #include "infer/rows.h"
+#include "support/token_files.h"
 #include "text/characters.h"
 #include "text/companion_files.h"
 
@@ -76,14 +80,44 @@ void read_tokens(const TokenSequence& tokens) {
   for (const Domain& domain : tokens.domains()) read_tokens(domain.tokens);
 }
 
-bool accepts_token_files(std::string_view input, const Path& folder) {
-  lay_out(input, folder, {Manifest::kFileName, "a_train_0.bin", "a_val_0.bin", "train.bin", "val.bin"});
+bool opens_as_tokens(const Path& folder) {
   succeeds([&] { read_tokens(EvaluationData::open(folder).tokens); });
   return succeeds([&] {
     const Dataset data = Dataset::open(folder);
     read_tokens(data.train);
     if (data.held_out) read_tokens(*data.held_out);
   });
+}
+
+bool accepts_token_files(std::string_view input, const Path& folder) {
+  lay_out(input, folder, {Manifest::kFileName, "a_train_0.bin", "a_val_0.bin", "train.bin", "val.bin"});
+  return opens_as_tokens(folder);
+}
+
+bool accepts_npy(std::string_view input, const Path& folder) {
+  lay_out(input, folder, {"a_train_0.npy", "a_val_0.npy"});
+  return opens_as_tokens(folder);
+}
+
+std::vector<std::string> npy_seeds(const Path& /*folder*/) {
+  using testing::npy_header;
+  using testing::raw;
+  return {
+      join_parts({npy_header("<u2", "(3,)") + raw<uint16_t>({1, 35, 2}), npy_header("|i1", "(1, 2)", "True") + "\1\2"}),
+      npy_header("<i8", "(2, 2)") + raw<int64_t>({1, 35, 2, 0}), raw(std::vector<uint32_t>(20, 35)),
+      raw(std::vector<uint16_t>(40, 35))};
+}
+
+bool accepts_megatron(std::string_view input, const Path& folder) {
+  lay_out(input, folder, {"a.idx", "a.bin"});
+  return opens_as_tokens(folder);
+}
+
+std::vector<std::string> megatron_seeds(const Path& /*folder*/) {
+  using testing::megatron_index;
+  using testing::raw;
+  return {join_parts({megatron_index(8, 2, {2, 0, 30}), raw(std::vector<uint16_t>(32, 35))}),
+          join_parts({megatron_index(4, 4, {1, 2}), raw<int32_t>({1, 35, 2})})};
 }
 
 std::vector<std::string> token_file_seeds(const Path& folder) {
@@ -117,7 +151,7 @@ class CheckingSink final : public DocumentSink {
 
 bool accepts_json_lines(std::string_view input, const Path& folder) {
   // pyarrow and zstd read these, and a zstd frame may rightly ask for a window of 2 GiB.
-  for (const std::string_view magic : {"PAR1", "\x28\xB5\x2F\xFD", "\x50\x2A\x4D\x18"}) {
+  for (const std::string_view magic : {"PAR1", "ARROW1", "\x28\xB5\x2F\xFD", "\x50\x2A\x4D\x18"}) {
     if (input.find(magic) != std::string_view::npos) return false;
   }
   const auto is_corpus = [&](const char* name, bool named, const RecordFields& fields) {
@@ -148,10 +182,70 @@ std::vector<std::string> json_lines_seeds(const Path& /*folder*/) {
           "[\n  " + first + ",\n  " + second + "\n]", wide, "{\"tokens\":[1,2.0,35]}\n{\"text\":\"aé\"}\n"};
 }
 
+bool accepts_xz(std::string_view input, const Path& folder) {
+  if (!input.starts_with("\xFD")) return false;
+  write_or_remove(folder / "a.xz", input);
+  return succeeds([&] {
+    const auto source = decompressed(open_bytes(folder / "a.xz"));
+    for (std::array<char, 100> buffer{}; source->read(buffer) > 0;) {
+    }
+  });
+}
+
+std::vector<std::string> xz_seeds(const Path& /*folder*/) {
+  const std::string stream = read_whole(fixture("corpus/rows.jsonl.xz"));
+  return {stream, stream + std::string(8, '\0') + stream};
+}
+
+// One child process serves every input, since starting Python takes far longer than reading one.
+bool reads_table(std::optional<TableReader>& table, TableFormat format, const std::function<void()>& open) {
+  if (!table) table.emplace(format, RecordFields{.domain = "meta.source"});
+  try {
+    open();
+    for (Record record; table->next(record);) expect(is_utf8(record.text) && is_utf8(record.domain), "a row is UTF-8");
+    return true;
+  } catch (const Error& error) {
+    // So begins the message for an exception that the script did not expect, and for its death.
+    expect(!std::string_view(error.what()).starts_with("reading "), error.what());
+    return false;
+  }
+}
+
+bool accepts_csv(std::string_view input, const Path& folder) {
+  // A fault in the encoding would leave the child waiting for text. The target json_lines has those.
+  if (input.empty() || !is_utf8(input)) return false;
+  static std::optional<TableReader> table;
+  write_or_remove(folder / "a.csv", input);
+  TextReader text(open_bytes(folder / "a.csv"));
+  return reads_table(table, TableFormat::csv, [&] { table->open(text, /*is_column_optional=*/false); });
+}
+
+std::vector<std::string> csv_seeds(const Path& /*folder*/) {
+  return {"id,text,meta.source\n1,\"a, \"\"é\"\"\nb\",web\n2,NA,\n",
+          "sep=;\r\nText; meta.source\r\n\"a;\"; 7;\r\n;\r\n", "meta.source\ttext\nweb\t\"Hi,\" I said\n"};
+}
+
+bool accepts_arrow(std::string_view input, const Path& folder) {
+  if (input.empty()) return false;
+  static std::optional<TableReader> table;
+  write_or_remove(folder / "a.arrow", input);
+  return reads_table(table, TableFormat::arrow,
+                     [&] { table->open({.path = folder / "a.arrow", .bytes = std::ssize(input)}); });
+}
+
+std::vector<std::string> arrow_seeds(const Path& /*folder*/) {
+  return {read_whole(fixture("corpus/rows.arrow")), read_whole(fixture("corpus/rows.feather"))};
+}
+
 }  // namespace
 
 Target tokenizer_target() { return {"tokenizer", accepts_tokenizer, tokenizer_seeds}; }
 Target token_files_target() { return {"token_files", accepts_token_files, token_file_seeds}; }
+Target npy_target() { return {"npy", accepts_npy, npy_seeds}; }
+Target megatron_target() { return {"megatron", accepts_megatron, megatron_seeds}; }
 Target json_lines_target() { return {"json_lines", accepts_json_lines, json_lines_seeds}; }
+Target xz_target() { return {"xz", accepts_xz, xz_seeds}; }
+Target csv_target() { return {"csv", accepts_csv, csv_seeds}; }
+Target arrow_target() { return {"arrow", accepts_arrow, arrow_seeds}; }
 
 }  // namespace depthroute::fuzz

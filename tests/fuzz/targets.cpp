@@ -16,7 +16,8 @@ constexpr std::string_view kBetweenParts = "\n----\n";
 
 std::vector<Target> all_targets() {
   return {safetensors_target(), model_config_target(), variant_name_target(), tokenizer_target(),
-          token_files_target(), json_lines_target(),   run_state_target()};
+          token_files_target(), npy_target(),          megatron_target(),     json_lines_target(),
+          xz_target(),          csv_target(),          arrow_target(),        run_state_target()};
 }
 
 bool succeeds(const std::function<void()>& parse) {

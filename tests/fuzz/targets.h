@@ -24,7 +24,12 @@ Target model_config_target();
 Target variant_name_target();
 Target tokenizer_target();
 Target token_files_target();
+Target npy_target();
+Target megatron_target();
 Target json_lines_target();
+Target xz_target();
+Target csv_target();
+Target arrow_target();
 Target run_state_target();
 
 std::vector<Target> all_targets();

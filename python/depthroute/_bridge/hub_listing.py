@@ -35,7 +35,8 @@ def some_of(choices: Iterable[str]) -> str:
 
 def format_of(files: Iterable[str]) -> str | None:
     """That of most of them. The library would download an archive to look inside."""
-    name: str | None = infer_module_for_data_files_list([file for file in files if ".zip" not in file])[0]
+    names = [file.replace(".feather", ".arrow") for file in files if ".zip" not in file]
+    name: str | None = infer_module_for_data_files_list(names)[0]
     return name
 
 
@@ -155,7 +156,7 @@ def run(request: Request, send: Send) -> None:
         )
     if not names:
         where = (f" under {path}" if path else "") + (f" in the split '{split}'" if split else "")
-        raise ScriptError(f"the Hub's data set {repo} has no Parquet, JSON or text files{where}")
+        raise ScriptError(f"the Hub's data set {repo} has no Parquet, Arrow, JSON, CSV or text files{where}")
     sizes = {"hf://" + entry["name"]: entry["size"] for entry in entries}
     files = [{"path": name, "bytes": sizes[data_set.root + name]} for name in names]
     send({"root": data_set.root, "commit": info.sha, "files": files, "shared": len(found & held_back)})

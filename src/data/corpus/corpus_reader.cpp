@@ -17,7 +17,7 @@
 #include "data/corpus/file_names.h"
 #include "data/corpus/hub_files.h"
 #include "data/corpus/json_values.h"
-#include "data/corpus/parquet_reader.h"
+#include "data/corpus/table_reader.h"
 
 namespace depthroute {
 namespace {
@@ -145,20 +145,22 @@ class CorpusReader {
     }
     if (sink_->is_full() || file_ == nullptr) return;
     require(saw_records_ || fields_->text == RecordFields{}.text,
-            "--text-field applies to JSON and Parquet, and the inputs are plain text");
-    require(saw_encoded_ || !*encoding_, "--encoding applies to text and JSON, and the inputs are Parquet");
+            "--text-field applies to JSON and tables, and the inputs are plain text");
+    require(saw_encoded_ || !*encoding_,
+            "--encoding applies to text, JSON and CSV, and the inputs are Parquet or Arrow");
   }
 
  private:
   void read_by_kind() {
     using Layout = FileKind::Layout;
-    if (file_->on_hub && is_named_as_parquet(file_->path)) return read_parquet();
+    if (file_->on_hub && is_named_as_parquet(file_->path)) return read_columns(TableFormat::parquet);
+    if (file_->on_hub && is_named_as_arrow(file_->path)) return read_columns(TableFormat::arrow);
     require(!file_->stamp || file_->bytes > 0 || !is_named_as_compressed(file_->path), file_->path,
             " is truncated: it has no bytes");
     auto bytes = file_->on_hub ? downloads_.open(*file_) : open_bytes(file_->path);
     TextReader text(decompressed(std::make_unique<MeteredSource>(std::move(bytes), meter_)), *encoding_);
     const FileKind kind = judge_file(*file_, text);
-    saw_encoded_ = saw_encoded_ || kind.layout != Layout::parquet;
+    saw_encoded_ = saw_encoded_ || (kind.layout != Layout::parquet && kind.layout != Layout::arrow);
     switch (kind.layout) {
       case Layout::binary:
       case Layout::unsupported:
@@ -166,7 +168,11 @@ class CorpusReader {
         return skip(kind.description, text.name(),
                     kind.layout == Layout::unsupported || extension_of(file_->path).empty());
       case Layout::parquet:
-        return read_parquet();
+        return read_columns(TableFormat::parquet);
+      case Layout::arrow:
+        return read_columns(TableFormat::arrow);
+      case Layout::csv:
+        return read_csv(text, kind);
       case Layout::text:
         return read_text(text);
       case Layout::json_lines:
@@ -236,18 +242,28 @@ class CorpusReader {
     for (; more; more = wants_more() && rows.next(row)) add_record(parser.parse(row, rows.origin()), rows);
   }
 
-  void read_parquet() {
+  TableReader& table_reader(TableFormat format) { return tables_.try_emplace(format, format, *fields_).first->second; }
+
+  void read_csv(TextReader& text, const FileKind& kind) {
+    if (text.peek(1).empty() && text.undecodable().empty()) return skip("blank", text.name(), /*may_be_text=*/false);
+    TableReader& table = table_reader(TableFormat::csv);
+    if (!table.open(text, kind.may_be_settings)) {
+      return skip(concat("a table without the column '", fields_->text, "' (see --text-field)"), text.name());
+    }
+    for (Record record; wants_more() && table.next(record);) add_record(record, table);
+  }
+
+  void read_columns(TableFormat format) {
     std::error_code unreadable;
     require(file_->on_hub || std::filesystem::is_regular_file(file_->path, unreadable), "cannot read ", file_->path,
-            ": Parquet is read from its end, so it must be a file and not a pipe");
-    if (!parquet_) parquet_.emplace(*fields_);
-    parquet_->open(*file_);
+            ": Parquet and Arrow are read from their end, so it must be a file and not a pipe");
+    TableReader& table = table_reader(format);
+    table.open(*file_);
     const int64_t start = meter_.done();
     int64_t rows = 0;
-    for (Record record; wants_more() && parquet_->next(record);) {
-      add_record(record, *parquet_);
-      if (++rows % 256 != 0) continue;
-      meter_.advance_to(start + static_cast<int64_t>(parquet_->share_read() * static_cast<double>(file_->bytes)));
+    for (Record record; wants_more() && table.next(record);) {
+      add_record(record, table);
+      if (++rows % 256 == 0) meter_.advance_to(start + table.bytes_read());
     }
   }
 
@@ -269,7 +285,7 @@ class CorpusReader {
   Tally* tally_;
   Meter meter_;
   HubDownloads downloads_;
-  std::optional<ParquetReader> parquet_;
+  std::map<TableFormat, TableReader> tables_;
   std::map<std::string, Yield> yields_;  // by input
   std::map<Path, int64_t> namesakes_;
   std::set<uint64_t> contents_;  // of the namesakes read so far

@@ -1,6 +1,7 @@
 #include "data/corpus/decompress.h"
 
 #define ZLIB_CONST
+#include <lzma.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -49,7 +50,7 @@ class Buffered final : public ByteSource {
   bool exhausted_ = false;
 };
 
-// Both formats allow several streams one after another, which parallel compressors and `cat` produce.
+// All three formats allow several streams one after another, which parallel compressors and `cat` produce.
 class Decompressor : public ByteSource {
  public:
   explicit Decompressor(std::unique_ptr<Buffered> input) : input_(std::move(input)) {}
@@ -58,6 +59,11 @@ class Decompressor : public ByteSource {
     while (true) {
       const std::string_view input = input_->peek(1);
       if (input.empty() && between_streams_) return 0;
+      // Tapes and `dd` fill the last block with zeros, and xz allows them between streams.
+      if (between_streams_ && input.starts_with('\0')) {
+        input_->take(std::min(input.find_first_not_of('\0'), input.size()));
+        continue;
+      }
       const Step step = advance(input, buffer);
       input_->take(step.consumed);
       between_streams_ = step.stream_ended;
@@ -129,14 +135,52 @@ class Zstd final : public Decompressor {
   ZSTD_DCtx* context_;
 };
 
+class Xz final : public Decompressor {
+ public:
+  explicit Xz(std::unique_ptr<Buffered> input) : Decompressor(std::move(input)) { begin_stream(); }
+  ~Xz() override { lzma_end(&stream_); }
+
+ private:
+  void begin_stream() {
+    constexpr uint64_t kMostMemory = uint64_t{2} << 30U;
+    if (lzma_stream_decoder(&stream_, kMostMemory, 0) != LZMA_OK) throw std::bad_alloc();
+  }
+
+  Step advance(std::string_view input, std::span<char> output) override {
+    stream_.next_in = reinterpret_cast<const uint8_t*>(input.data());
+    stream_.avail_in = input.size();
+    stream_.next_out = reinterpret_cast<uint8_t*>(output.data());
+    stream_.avail_out = output.size();
+    const lzma_ret status = lzma_code(&stream_, LZMA_RUN);
+    if (status == LZMA_MEM_ERROR) throw std::bad_alloc();
+    if (status != LZMA_OK && status != LZMA_STREAM_END && status != LZMA_BUF_ERROR) {
+      fail("cannot decompress ", name(), ": ", describe(status));
+    }
+    const Step step{input.size() - stream_.avail_in, output.size() - stream_.avail_out, status == LZMA_STREAM_END};
+    if (step.stream_ended) begin_stream();
+    return step;
+  }
+
+  // liblzma has no texts for its codes.
+  static const char* describe(lzma_ret status) {
+    if (status == LZMA_MEMLIMIT_ERROR) return "its dictionary needs over 2 GiB of memory";
+    if (status == LZMA_OPTIONS_ERROR) return "it has a filter or option that this liblzma lacks";
+    return "its compressed data is damaged, or is followed by something else";
+  }
+
+  lzma_stream stream_{};
+};
+
 }  // namespace
 
 std::unique_ptr<ByteSource> decompressed(std::unique_ptr<ByteSource> source) {
   constexpr std::string_view kZstdFrame = "\x28\xB5\x2F\xFD";
   constexpr std::string_view kZstdSkippableFrame = "\x50\x2A\x4D\x18";  // pzstd starts with one
+  constexpr std::string_view kXzStream{"\xFD\x37zXZ\0", 6};
   auto input = std::make_unique<Buffered>(std::move(source));
-  const std::string_view start = input->peek(4);
+  const std::string_view start = input->peek(kXzStream.size());
   if (start.starts_with("\x1F\x8B")) return std::make_unique<Gzip>(std::move(input));
+  if (start.starts_with(kXzStream)) return std::make_unique<Xz>(std::move(input));
   if (start.starts_with(kZstdFrame) || start.starts_with(kZstdSkippableFrame)) {
     return std::make_unique<Zstd>(std::move(input));
   }

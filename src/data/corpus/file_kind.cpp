@@ -23,10 +23,10 @@ struct Unsupported {
 };
 
 constexpr std::array<Unsupported, 5> kUnsupported{{
-    {".csv .tsv .xls .xlsx .ods ", "a table (export its text column as JSON lines)"},
-    {".arrow .feather ", "an Arrow file (save it as Parquet or JSON lines)"},
-    {".zip .tar .tgz .7z .rar ", "an archive (unpack it first)"},
-    {".bz2 .xz .lz4 ", "compressed with neither gzip nor zstd (decompress it first)"},
+    {".xls .xlsx .ods ", "a spreadsheet (save it as CSV)"},
+    {".arrow .arrows .feather ", "a compressed Arrow file (decompress it first)"},
+    {".zip .tar .tgz .txz .7z .rar ", "an archive (unpack it first)"},
+    {".bz2 .lzma .lz4 ", "compressed with none of gzip, xz and zstd (decompress it first)"},
     {".pdf .rtf .doc .docx .odt .epub ", "a formatted document (save it as plain text)"},
 }};
 
@@ -49,7 +49,7 @@ void require_whole(const CorpusFile& file, std::string_view head, const std::str
   const std::string_view start = trim(head);
   const bool is_page =
       start.starts_with("<!DOCTYPE html") || start.starts_with("<!doctype html") || start.starts_with("<html");
-  require(!is_page || !is_named_as_corpus(file.path), name,
+  require(!is_page || !(is_named_as_corpus(file.path) || is_named_as_csv(file.path)), name,
           " is a web page, perhaps in place of a download; to train on it, name it .html");
 }
 
@@ -103,16 +103,20 @@ FileKind judge_file(const CorpusFile& file, TextReader& text) {
   // The magic number, and the first byte of a page's header.
   const bool starts_as_parquet = !file.on_hub && text.peek(kHeadBytes).starts_with("PAR1\x15");
   if (starts_as_parquet || is_named_as_parquet(file.path)) return {Layout::parquet};
+  const bool starts_as_arrow = text.peek(kHeadBytes).starts_with(std::string_view("ARROW1\0\0", 8)) && !file.on_hub;
+  if ((starts_as_arrow && !is_named_as_compressed(file.path)) || is_named_as_arrow(file.path)) return {Layout::arrow};
   for (const auto& [extensions, description] : kUnsupported) {
     if (!extension.empty() && extensions.find(extension + " ") != std::string_view::npos) {
       return {Layout::unsupported, std::string(description)};
     }
   }
   if (is_binary(text)) {
-    require(!is_named_as_corpus(file.path), text.name(),
+    require(!is_named_as_corpus(file.path) && !is_named_as_csv(file.path), text.name(),
             " is binary data, not text: it is damaged, or is UTF-16 and needs --encoding utf-16le");
     return {Layout::binary, "binary data (it has zero or control bytes; UTF-16 needs a byte-order mark or --encoding)"};
   }
+
+  if (is_named_as_csv(file.path)) return {.layout = Layout::csv, .may_be_settings = !file.named};
 
   const std::string_view head = text.peek(kHeadBytes);
   const bool is_array = starts_with_marks(head, "[{\"");

@@ -10,12 +10,12 @@
 namespace depthroute {
 
 struct FileKind {
-  enum class Layout : uint8_t { text, json_lines, json_values, parquet, binary, unsupported };
+  enum class Layout : uint8_t { text, json_lines, json_values, csv, parquet, arrow, binary, unsupported };
 
   Layout layout = Layout::text;
   // For the last two: what it is, and what to do about it.
   std::string description = {};
-  // It is JSON, but nothing says that it holds a corpus: it may be some project's settings.
+  // It is JSON or CSV, but nothing says that it holds a corpus: it may be some project's settings or results.
   bool may_be_settings = false;
 };
 

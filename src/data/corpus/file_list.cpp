@@ -11,6 +11,7 @@
 #include "data/corpus/file_names.h"
 #include "data/corpus/glob.h"
 #include "data/corpus/hub_files.h"
+#include "data/corpus/saved_dataset.h"
 #include "data/corpus/splits.h"
 #include "text/characters.h"
 #include "text/normalizer.h"
@@ -92,6 +93,7 @@ class Walker {
   std::vector<CorpusFile> list_data_set(const HubName& name) {
     for (HubFile& found : list_hub_files(name, *filter_)) {
       const Path& path = found.path_in_repo;
+      if (is_named_as_bookkeeping(path) && path != name.path) continue;
       if (any_covers(exclude_, path) || !(include_.empty() || any_covers(include_, path))) continue;
       if (seen_on_hub_.insert(found.file.path).second) files_.push_back(std::move(found.file));
     }
@@ -117,7 +119,7 @@ class Walker {
   void add_folder(const Path& folder, const Path& relative, const struct stat& status, bool included) {
     if (!seen_folders_.emplace(Identity(status.st_dev, status.st_ino), included).second)
       return tally_->add(kAlreadyRead, folder);
-    for (const Path& entry : list_folder(folder)) {
+    for (const Path& entry : without_saved_state(list_folder(folder), *tally_)) {
       const Path below = relative / entry.filename();
       if (!any_matches(exclude_, below)) add_entry(entry, below, included || any_matches(include_, below));
     }

@@ -15,13 +15,16 @@ std::string extension_of(const Path& path);
 Path without_extension(const Path& path);
 
 bool is_named_as_parquet(const Path& path);
+bool is_named_as_arrow(const Path& path);
+// Or TSV.
+bool is_named_as_csv(const Path& path);
 bool is_named_as_json_lines(const Path& path);
-// As text, JSON lines or Parquet, which are never a corpus's stray neighbours.
+// As text, JSON lines, Parquet or Arrow, which are never a corpus's stray neighbours.
 bool is_named_as_corpus(const Path& path);
 bool is_named_as_code(const Path& path);
 // A README, a licence or the like.
 bool is_named_as_paperwork(const Path& path);
-// What pyarrow, Dask and Spark keep beside a table's parts.
+// What pyarrow, Dask, Spark and `datasets` keep beside a table's parts.
 bool is_named_as_bookkeeping(const Path& path);
 
 }  // namespace depthroute

@@ -8,7 +8,7 @@
 
 namespace depthroute {
 
-// Where a JSON record or a Parquet row keeps what. A dot leads into a nested record: "meta.source".
+// Where a JSON record or a table's row keeps what. A dot leads into a nested record: "meta.source".
 struct RecordFields {
   std::string text = "text";
   std::optional<std::string> domain = {};

@@ -68,8 +68,8 @@ LocalSplits::LocalSplits(const std::vector<Path>& paths) {
   for (size_t index = 0; index < paths.size(); ++index) {
     const Path& path = paths[index];
     const Mention& mention = mentions[index];
-    const bool holds_records =
-        is_named_as_parquet(path) || is_named_as_json_lines(path) || (extension_of(path) == ".json" && !is_source_tree);
+    const bool holds_records = is_named_as_parquet(path) || is_named_as_arrow(path) || is_named_as_json_lines(path) ||
+                               ((extension_of(path) == ".json" || is_named_as_csv(path)) && !is_source_tree);
     const bool is_meant =
         holds_records || training_shapes.contains(mention.shape) || (mention.is_whole_name && !is_source_tree);
     splits_.push_back(is_meant ? mention.split : "");

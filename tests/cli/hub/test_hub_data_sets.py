@@ -1,6 +1,7 @@
 """`prepare` on data sets laid out like FineWeb-Edu and SlimPajama."""
 
 import json
+import lzma
 import random
 
 import pyarrow as pa
@@ -94,6 +95,20 @@ def test_files_are_chosen_by_their_names(prepare, hub, words, expected):
     assert hub.downloaded() == expected
 
 
+def test_csv_arrow_and_xz_give_what_json_lines_give(prepare, hub, tmp_path):
+    documents = texts(0, 300)
+    table, sink = pa.table({"text": documents}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write_table(table, max_chunksize=100)
+    saved = {"train/data-00000-of-00001.arrow": sink.getvalue().to_pybytes(), "train/state.json": b"{}"}
+    unread = ["train/cache-0123456789abcdef.arrow", "test/data-00000-of-00001.arrow", "dataset_dict.json"]
+    hub.publish("lab/arrow", saved | dict.fromkeys(unread, b"unread"))
+    rows = "id,text\n" + "".join(f"1,{text}\n" for text in documents)
+    hub.publish("lab/csv", {"train.csv.xz": lzma.compress(rows.encode("utf-16")), "test.csv.xz": b"unread"})
+    (tmp_path / "local.jsonl").write_bytes(json_lines(documents))
+    assert prepare("lab/arrow") == prepare("lab/csv") == prepare("local.jsonl")
+
+
 def listing(**paths):
     return {"data_files": [{"split": split, "path": path} for split, path in paths.items()]}
 
@@ -127,7 +142,7 @@ def test_each_training_file_is_read_once_and_no_other(prepare, hub, trained, oth
         (["lab/absent"], "no such file or folder, and the Hub has no public data set lab/absent"),
         (["lab/web", "--subset", "10BT"], "no subset '10BT'; choose one with --subset: default, sample-10BT"),
         (["lab/web", "--split", "test"], "no split 'test'; choose one with --split: train"),
-        (["lab/web/absent"], "no Parquet, JSON or text files under absent"),
+        (["lab/web/absent"], "no Parquet, Arrow, JSON, CSV or text files under absent"),
         (["lab/web"], "data/a/0.jsonl:6: invalid JSON"),
         (["lab/gated"], "is gated"),
         (["lab/exam"], "no split 'train'; choose one with --split: test"),

@@ -1,5 +1,6 @@
-"""Parquet gives the very files that the same rows give as JSON lines."""
+"""Parquet, Arrow and CSV give the very files that the same rows give as JSON lines."""
 
+import csv
 import json
 import os
 import random
@@ -71,6 +72,49 @@ def test_a_partitioned_folder_as_pyarrow_and_spark_write_it(prepare, tmp_path):
     ]
     assert list(json.loads(manifests[0])["domains"]) == ["(none)", "a/b", "café"]
     assert manifests[0] == manifests[1]
+
+
+def write_arrow(path, table, new=pa.ipc.new_stream, **options):
+    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, max_chunksize=16)
+
+
+def test_arrow_streams_and_files(prepare, rows, tmp_path):
+    table = pa.table({"meta": METAS, "text": TEXTS})
+    write_arrow(tmp_path / "a.arrow", table)
+    write_arrow(tmp_path / "a.ipc", table, pa.ipc.new_file, compression="lz4")
+    flags = ("--domain-field", "meta.source")
+    assert prepare(tmp_path / "a.arrow", *flags) == prepare(tmp_path / "a.ipc", *flags) == prepare(rows, *flags)
+
+
+def test_a_folder_from_save_to_disk(prepare, refused, rows, tmp_path):
+    from datasets import Dataset, DatasetDict, load_from_disk
+
+    folder = tmp_path / "saved"
+    splits = DatasetDict(train=Dataset.from_dict({"text": TEXTS}), test=Dataset.from_dict({"text": ["held back"]}))
+    splits.save_to_disk(folder)
+    splits["train"].save_to_disk(folder / "train", num_shards=2)  # leaves the first save's shard
+    load_from_disk(folder)["train"].map(lambda row: {"text": "changed"})  # leaves a cache
+    assert len(list(folder.glob("train/*.arrow"))) == 4
+    assert prepare(folder) == prepare(rows)
+    (folder / "train" / "data-00001-of-00002.arrow").unlink()
+    assert "lists data-00001-of-00002.arrow, which is missing" in refused("prepare", folder, "--out", tmp_path / "out")
+
+
+def test_a_truncated_arrow_stream_is_an_error(refused, tmp_path):
+    file = tmp_path / "a.arrow"
+    write_arrow(file, pa.table({"text": TEXTS}))
+    file.write_bytes(file.read_bytes()[:-100])
+    assert "a.arrow is damaged at or after row 49" in refused("prepare", tmp_path, "--out", tmp_path / "out")
+
+
+def test_csv_from_a_spreadsheet_keeps_its_domains(prepare, rows, tmp_path):
+    with (tmp_path / "a.csv").open("w", newline="", encoding="utf-16") as file:
+        cells = [(meta and meta["source"], text) for text, meta in zip(TEXTS, METAS, strict=True)]
+        csv.writer(file, delimiter=";").writerows([("meta.source", "text"), *cells])
+    rows.write_text(rows.read_text().replace(r"\r\n", r"\n"))  # in CSV, those are the file's line ends
+    flags = ("--domain-field", "meta.source")
+    assert prepare(tmp_path / "a.csv", *flags) == prepare(rows, *flags)
 
 
 def test_an_encoding_does_not_apply(refused, tmp_path):
