@@ -44,22 +44,25 @@ Dataset open_prepared(const Path& folder) {
   return dataset;
 }
 
-Dataset open_shards(const Path& folder) {
+// `name` is a pattern, or empty for all of `folder`.
+Dataset open_shards(const ShardList& shards, const Path& folder, const Path& name) {
+  Dataset dataset{
+      .train = TokenSequence(shards.train, name), .held_out = {}, .tokenizer = Tokenizer::load_if_present(folder)};
+  if (!shards.held_out.empty()) dataset.held_out = TokenSequence(shards.held_out, name);
+  return dataset;
+}
+
+Dataset open_folder(const Path& folder) {
   const ShardList shards = ShardList::of_folder(folder);
   require(!shards.train.empty(), folder, " holds no training tokens (", Manifest::kFileName,
           ", *_train_*.bin, train.bin, *.npy, or .bin with .idx); 'depthroute prepare' turns text into token files");
-  Dataset dataset{
-      .train = TokenSequence(shards.train), .held_out = {}, .tokenizer = Tokenizer::load_if_present(folder)};
-  if (!shards.held_out.empty()) dataset.held_out = TokenSequence(shards.held_out);
-  return dataset;
+  return open_shards(shards, folder, {});
 }
 
 Dataset open_pattern(const Path& pattern) {
   const ShardList shards = ShardList::of_pattern(pattern);
   require(!shards.train.empty(), pattern, " matches only validation and test files");
-  Dataset dataset{.train = TokenSequence(shards.train, pattern), .held_out = {}, .tokenizer = {}};
-  if (!shards.held_out.empty()) dataset.held_out = TokenSequence(shards.held_out, pattern);
-  return dataset;
+  return open_shards(shards, pattern.parent_path(), pattern);
 }
 
 }  // namespace
@@ -70,11 +73,13 @@ Dataset Dataset::open(const Path& path) {
   if (const Path file = resolve_megatron_prefix(path); !std::filesystem::is_directory(file, unreadable)) {
     return {.train = TokenSequence({file}), .held_out = {}, .tokenizer = {}};
   }
-  return std::filesystem::exists(path / Manifest::kFileName, unreadable) ? open_prepared(path) : open_shards(path);
+  return std::filesystem::exists(path / Manifest::kFileName, unreadable) ? open_prepared(path) : open_folder(path);
 }
 
 EvaluationData EvaluationData::open(const Path& path) {
-  if (is_shard_pattern(path)) return {.tokens = TokenSequence(shards_to_evaluate(path), path), .tokenizer = {}};
+  if (is_shard_pattern(path)) {
+    return {TokenSequence(shards_to_evaluate(path), path), Tokenizer::load_if_present(path.parent_path())};
+  }
   std::error_code unreadable;  // reported by whichever reader comes next
   if (const Path file = resolve_megatron_prefix(path); !std::filesystem::is_directory(file, unreadable)) {
     return {.tokens = TokenSequence({file}), .tokenizer = {}};

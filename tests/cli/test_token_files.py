@@ -20,7 +20,7 @@ def write_megatron(prefix, documents):
 
 @pytest.fixture
 def evaluate(depthroute, model):
-    return lambda data: depthroute("eval", model, "--data", data, "--length", 16, "--json")
+    return lambda data: depthroute("eval", model, "--data", data, "--length", 16, "--trust-tokens", "--json")
 
 
 def test_every_integer_type_and_format_gives_one_loss(evaluate, tmp_path):

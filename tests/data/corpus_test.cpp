@@ -230,6 +230,7 @@ TEST_F(Corpus, ReadsCsvHoweverItWasSaved) {
   }
   EXPECT_THAT(read_one("a.csv", "text\na, b; c\n\"d\ne\"\n"), ElementsAre("a, b; c", "d\ne"));
   EXPECT_THAT(read_one("a.tsv", "id\ttext\n1\t\"Hi,\" I said\n2\t\"a\n"), ElementsAre("\"Hi,\" I said", "\"a"));
+  EXPECT_THAT(read_one("a.csv", "text\nstray\0 zero"s), ElementsAre("stray\0 zero"s));
   const std::string huge = std::string(3'000'000, 'a') + "\n" + std::string(3'000'000, 'b');
   EXPECT_TRUE(read_one("a.CSV.xz", xz("text,id\n\"" + huge + "\",1\nc,2\n")) == (Texts{huge, "c"}));
   EXPECT_THAT(reading("a.csv", "text\ncaf\xE9\n"), fails_with("a.csv:2: the text is not UTF-8"));
@@ -243,6 +244,8 @@ TEST_F(Corpus, ReportsABadCsvRowWithItsLine) {
   EXPECT_THAT(reading("a.csv", good + "2"), fails_with("a.csv:4: the header has 2 columns, but this row has 1"));
   EXPECT_THAT(reading("a.csv", good + "2,\"c\n3,d\n"), fails_with("a.csv:4: a quote is never closed"));
   EXPECT_THAT(reading("a.csv", good + "2,\"c\" d\n"), fails_with("a.csv:4: text follows a closing quote"));
+  EXPECT_THAT(reading("a.csv", good + "2," + std::string(99'000, 'c') + std::string(9000, '\0')),
+              fails_with("zero bytes"));
   EXPECT_THAT(reading("a.csv", "id;body\n1;a\n"), fails_with("no column 'text' (it has 'id', 'body')"));
   EXPECT_THAT(reading("a.csv", "text,text\na,b\n"), fails_with("2 columns are named 'text'"));
 }

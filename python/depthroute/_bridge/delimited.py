@@ -21,17 +21,20 @@ SEPARATORS = ",\t;|"
 NO_SEPARATOR = "\uffff"
 LONGEST_FIELD = 256_000_000
 LINES_TO_JUDGE = 1000
+ZERO_FILL = "\0" * 4096
 
 Dialect = dict[str, Any]
 
 
-def fetch_lines(send: Send) -> Iterator[str]:
+def fetch_lines(send: Send, name: str) -> Iterator[str]:
     unfinished: list[str] = []
     while True:
         send(b"")
         block = sys.stdin.buffer.read(int(sys.stdin.buffer.readline())).decode()
         if not block:
             break
+        if ZERO_FILL in block:
+            raise ScriptError(f"{name} is damaged or unfinished: a stretch of it is filled with zero bytes")
         *lines, rest = block.split("\n")
         for line in lines:
             yield "".join([*unfinished, line, "\n"])
@@ -120,7 +123,7 @@ def send_batches(rows: Iterator[list[str]], indices: list[int], send: Send) -> N
 def run(request: Request, send: Send) -> None:
     csv.field_size_limit(LONGEST_FIELD)
     name, fields = request["path"], request["fields"]
-    lines = fetch_lines(send)
+    lines = fetch_lines(send, name)
     # Excel's own first line may be `sep=;`.
     numbered = dropwhile(lambda entry: re.fullmatch(r"(sep=.)?\s*", entry[1]), enumerate(lines, 1))
     header_line, header = next(numbered, (0, ""))

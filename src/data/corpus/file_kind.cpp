@@ -33,10 +33,12 @@ constexpr std::array<Unsupported, 5> kUnsupported{{
 // Line ends, tabs, form feeds and the escape of coloured logs are text.
 bool is_control(char byte) { return byte >= 0 && byte < ' ' && (byte < '\b' || byte > '\r') && byte != '\x1b'; }
 
-bool is_binary(TextReader& text) {
+// A field of a table may have a stray zero byte, as a string in JSON may.
+bool is_binary(TextReader& text, bool is_table) {
   std::string head(text.peek(kHeadBytes).substr(0, kHeadBytes));
   head += text.undecodable().substr(0, kHeadBytes - head.size());
-  return head.find('\0') != std::string::npos || 20 * std::ranges::count_if(head, is_control) > std::ssize(head) + 20;
+  return (!is_table && head.find('\0') != std::string::npos) ||
+         20 * std::ranges::count_if(head, is_control) > std::ssize(head) + 20;
 }
 
 // What a download that went wrong leaves in a file's place.
@@ -49,7 +51,7 @@ void require_whole(const CorpusFile& file, std::string_view head, const std::str
   const std::string_view start = trim(head);
   const bool is_page =
       start.starts_with("<!DOCTYPE html") || start.starts_with("<!doctype html") || start.starts_with("<html");
-  require(!is_page || !(is_named_as_corpus(file.path) || is_named_as_csv(file.path)), name,
+  require(!is_page || !is_named_as_corpus(file.path), name,
           " is a web page, perhaps in place of a download; to train on it, name it .html");
 }
 
@@ -110,8 +112,8 @@ FileKind judge_file(const CorpusFile& file, TextReader& text) {
       return {Layout::unsupported, std::string(description)};
     }
   }
-  if (is_binary(text)) {
-    require(!is_named_as_corpus(file.path) && !is_named_as_csv(file.path), text.name(),
+  if (is_binary(text, is_named_as_csv(file.path))) {
+    require(!is_named_as_corpus(file.path), text.name(),
             " is binary data, not text: it is damaged, or is UTF-16 and needs --encoding utf-16le");
     return {Layout::binary, "binary data (it has zero or control bytes; UTF-16 needs a byte-order mark or --encoding)"};
   }

@@ -52,8 +52,9 @@ bool is_named_as_json_lines(const Path& path) {
 }
 
 bool is_named_as_corpus(const Path& path) {
-  return is_named_as_parquet(path) || is_named_as_arrow(path) || is_named_as_json_lines(path) ||
-         extension_of(path) == ".txt" || (extension_of(path) == ".json" && is_named_as_compressed(path));
+  return is_named_as_parquet(path) || is_named_as_arrow(path) || is_named_as_csv(path) ||
+         is_named_as_json_lines(path) || extension_of(path) == ".txt" ||
+         (extension_of(path) == ".json" && is_named_as_compressed(path));
 }
 
 bool is_named_as_code(const Path& path) {

@@ -19,7 +19,7 @@ bool is_named_as_arrow(const Path& path);
 // Or TSV.
 bool is_named_as_csv(const Path& path);
 bool is_named_as_json_lines(const Path& path);
-// As text, JSON lines, Parquet or Arrow, which are never a corpus's stray neighbours.
+// As text, JSON lines or a table, which are never a corpus's stray neighbours.
 bool is_named_as_corpus(const Path& path);
 bool is_named_as_code(const Path& path);
 // A README, a licence or the like.
