@@ -121,7 +121,7 @@ void warn_of_unmarked_documents(const InputFile& file, const std::set<size_t>& b
 }  // namespace
 
 Path resolve_megatron_prefix(const Path& path) {
-  const Path tokens = path.native() + ".bin";
+  Path tokens = path.native() + ".bin";
   std::error_code unreadable;
   // Megatron keeps its caches in a folder that has the prefix for a name.
   if (is_present(index_beside(tokens)) && !std::filesystem::is_regular_file(path, unreadable)) return tokens;
