@@ -69,7 +69,7 @@ TEST(Decompress, ReadsJoinedStreamsHoweverTheyArrive) {
   const std::string zeros(512, '\0');
   for (const auto pack : {gzip, xz, zstd}) {
     for (const int64_t most : {1, 7, 100'000})
-      EXPECT_TRUE(unpack(pack(text) + pack("") + zeros + pack("b") + zeros, most) == text + "b");
+      EXPECT_TRUE(unpack(concat(pack(text), pack(""), zeros, pack("b"), zeros), most) == text + "b");
   }
   EXPECT_EQ(unpack("ab", 1), "ab");
 }

@@ -183,7 +183,7 @@ std::vector<std::string> json_lines_seeds(const Path& /*folder*/) {
 }
 
 bool accepts_xz(std::string_view input, const Path& folder) {
-  if (!input.starts_with("\xFD")) return false;
+  if (!input.starts_with('\xFD')) return false;
   write_or_remove(folder / "a.xz", input);
   return succeeds([&] {
     const auto source = decompressed(open_bytes(folder / "a.xz"));
