@@ -228,7 +228,8 @@ void refuse_leftovers(const Words& leftovers, const std::vector<Flag>& flags, co
          " --help)");
   }
   for (const std::string& word : leftovers) {
-    require(word == "--", "unexpected argument '", word, "'; see depthroute ", command, " --help");
+    require(word == "--", "unexpected argument '", word, "'; quote a pattern or a name with spaces, or see depthroute ",
+            command, " --help");
   }
 }
 

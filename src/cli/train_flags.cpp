@@ -94,7 +94,8 @@ TrainSettings SettingFlags::resolve_step(const Preset& preset, at::Device device
 }
 
 void TrainFlags::declare(Flags& flags) {
-  flags.add("--data", data, "A folder from `prepare`, a folder of llm.c shards, or one token file");
+  flags.add("--data", data,
+            "A folder from `prepare`, a folder or quoted pattern of .bin or .npy shards, or one token file");
   flags.refuse_repeats("--data", "to train on several sets, write --mix A=0.7 B=0.3");
   flags.add("--mix", mix, "In place of --data: several sets with their shares of the rows, as in web=0.7 code=0.3");
   flags.alternatives({"--data"}, {"--mix"});
