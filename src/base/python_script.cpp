@@ -114,6 +114,8 @@ class PythonScript::Child {
     }
   }
 
+  void hang_up() const { shutdown(socket_.get(), SHUT_RDWR); }
+
  private:
   // Returns the wait status.
   int end() {
@@ -159,6 +161,11 @@ PythonScript::~PythonScript() = default;
 
 void PythonScript::send(const Json& request) { child_->write(to_json_line(request) + "\n"); }
 
+void PythonScript::feed(std::string_view bytes) {
+  child_->write(std::to_string(bytes.size()) + "\n");
+  child_->write(bytes);
+}
+
 bool PythonScript::receive(std::string& message) {
   uint64_t size = 0;
   std::array<char, 1 + sizeof size> header{};
@@ -171,6 +178,8 @@ bool PythonScript::receive(std::string& message) {
   if (kind == kError) fail(message);
   return kind == kMessage;
 }
+
+void PythonScript::hang_up() { child_->hang_up(); }
 
 Json PythonScript::call(const Json& request) {
   send(request);

@@ -23,20 +23,22 @@ struct Unsupported {
 };
 
 constexpr std::array<Unsupported, 5> kUnsupported{{
-    {".csv .tsv .xls .xlsx .ods ", "a table (export its text column as JSON lines)"},
-    {".arrow .feather ", "an Arrow file (save it as Parquet or JSON lines)"},
-    {".zip .tar .tgz .7z .rar ", "an archive (unpack it first)"},
-    {".bz2 .xz .lz4 ", "compressed with neither gzip nor zstd (decompress it first)"},
+    {".xls .xlsx .ods ", "a spreadsheet (save it as CSV)"},
+    {".arrow .arrows .feather ", "a compressed Arrow file (decompress it first)"},
+    {".zip .tar .tgz .txz .7z .rar ", "an archive (unpack it first)"},
+    {".bz2 .lzma .lz4 ", "compressed with none of gzip, xz and zstd (decompress it first)"},
     {".pdf .rtf .doc .docx .odt .epub ", "a formatted document (save it as plain text)"},
 }};
 
 // Line ends, tabs, form feeds and the escape of coloured logs are text.
 bool is_control(char byte) { return byte >= 0 && byte < ' ' && (byte < '\b' || byte > '\r') && byte != '\x1b'; }
 
-bool is_binary(TextReader& text) {
+// A field of a table may have a stray zero byte, as a string in JSON may.
+bool is_binary(TextReader& text, bool is_table) {
   std::string head(text.peek(kHeadBytes).substr(0, kHeadBytes));
   head += text.undecodable().substr(0, kHeadBytes - head.size());
-  return head.find('\0') != std::string::npos || 20 * std::ranges::count_if(head, is_control) > std::ssize(head) + 20;
+  return (!is_table && head.find('\0') != std::string::npos) ||
+         20 * std::ranges::count_if(head, is_control) > std::ssize(head) + 20;
 }
 
 // What a download that went wrong leaves in a file's place.
@@ -103,16 +105,20 @@ FileKind judge_file(const CorpusFile& file, TextReader& text) {
   // The magic number, and the first byte of a page's header.
   const bool starts_as_parquet = !file.on_hub && text.peek(kHeadBytes).starts_with("PAR1\x15");
   if (starts_as_parquet || is_named_as_parquet(file.path)) return {Layout::parquet};
+  const bool starts_as_arrow = text.peek(kHeadBytes).starts_with(std::string_view("ARROW1\0\0", 8)) && !file.on_hub;
+  if ((starts_as_arrow && !is_named_as_compressed(file.path)) || is_named_as_arrow(file.path)) return {Layout::arrow};
   for (const auto& [extensions, description] : kUnsupported) {
     if (!extension.empty() && extensions.find(extension + " ") != std::string_view::npos) {
       return {Layout::unsupported, std::string(description)};
     }
   }
-  if (is_binary(text)) {
+  if (is_binary(text, is_named_as_csv(file.path))) {
     require(!is_named_as_corpus(file.path), text.name(),
             " is binary data, not text: it is damaged, or is UTF-16 and needs --encoding utf-16le");
     return {Layout::binary, "binary data (it has zero or control bytes; UTF-16 needs a byte-order mark or --encoding)"};
   }
+
+  if (is_named_as_csv(file.path)) return {.layout = Layout::csv, .may_be_settings = !file.named};
 
   const std::string_view head = text.peek(kHeadBytes);
   const bool is_array = starts_with_marks(head, "[{\"");
