@@ -146,9 +146,7 @@ std::vector<TimedModel> time_generation(const GenerationBenchmark& benchmark) {
 int64_t multiplied_weight_bytes(const Model& model) {
   int64_t bytes = 0;
   for (const Parameter& parameter : model.weights().parameters()) {
-    const std::string& name = parameter.spec.name;
-    const bool is_looked_up = name == kPositionsTensor || (name == kEmbeddingTensor && !model.config().tied);
-    if (!is_looked_up) bytes += static_cast<int64_t>(parameter.value.nbytes());
+    if (!parameter.spec.only_looked_up) bytes += static_cast<int64_t>(parameter.value.nbytes());
   }
   return bytes;
 }

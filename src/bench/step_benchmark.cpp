@@ -79,10 +79,9 @@ at::Tensor random_rows(const RunPlan& plan, int64_t seed) {
 }
 
 double training_flops_per_token(const ModelConfig& model, int64_t length) {
-  // An embedding of its own is only looked up; a tied one is also the head.
-  int64_t multiplied = model.tied ? 0 : -model.vocab * model.width;
+  int64_t multiplied = 0;
   for (const TensorSpec& tensor : tensor_table(model)) {
-    if (tensor.precision == Precision::compute && tensor.name != kPositionsTensor) multiplied += tensor.elements();
+    if (tensor.precision == Precision::compute && !tensor.only_looked_up) multiplied += tensor.elements();
   }
   // Two products with half the row, on average.
   const int64_t attended = model.layers * model.heads * model.head_width * length;

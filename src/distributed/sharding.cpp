@@ -13,7 +13,7 @@ constexpr int64_t kMostMergedElements = int64_t{1} << 20U;
 constexpr int64_t kBucketsPerRank = 8;
 
 bool is_table(const TensorSpec& spec) {
-  return spec.precision == Precision::compute && spec.update == Update::by_element;
+  return spec.only_looked_up || spec.name == kEmbeddingTensor || spec.name == kHeadTensor;
 }
 
 // A backbone's matrix gets its gradient once in a pass, even if it is tied or recomputed. Another tensor may get one

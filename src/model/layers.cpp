@@ -1,7 +1,5 @@
 #include "model/layers.h"
 
-#include <ATen/ops/cat.h>
-
 #include <utility>
 
 #include "model/rope.h"
@@ -60,10 +58,7 @@ at::Tensor Projection::operator()(const at::Tensor& input) const {
 }
 
 at::Tensor Projection::by_part(const ops::Tensors& inputs) const {
-  ops::Tensors outputs;
-  for (size_t index = 0; index < inputs.size(); ++index)
-    outputs.push_back(ops::linear(inputs[index], weight.part(index)));
-  return ops::add_bias(at::cat(outputs, -1), bias());
+  return ops::add_bias(ops::linear_by_part(inputs, weight), bias());
 }
 
 Layers::Layers(const ModelConfig& config, const Weights& weights, const Placement& placement)

@@ -5,12 +5,14 @@
 #define DEPTHROUTE_PATHWAYS(PATHWAY) \
   PATHWAY(route)                     \
   PATHWAY(denseformer)               \
+  PATHWAY(mudd)                      \
   PATHWAY(hidden_residual)           \
   PATHWAY(late_skip)                 \
   PATHWAY(resformer)                 \
   PATHWAY(resformer_plus)            \
   PATHWAY(resformer_dense)           \
   PATHWAY(svformer)                  \
+  PATHWAY(value_embedding)           \
   PATHWAY(neutreno)                  \
   PATHWAY(cla)                       \
   PATHWAY(query_residual)            \

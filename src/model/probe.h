@@ -11,7 +11,7 @@ namespace depthroute {
 struct RoutedSource {
   std::string name;
   int64_t rank;        // orders the sources of all readouts
-  at::Tensor weights;  // float32 [rows, length]: its share of the readout
+  at::Tensor weights;  // float32 [rows, length, heads]: its share of the readout
 };
 
 // Watches a forward pass without gradients, cache or documents, and may take sublayers out of it. Layers and sublayers

@@ -58,7 +58,7 @@ TensorSpec with_retrofit_start(const PathwayChoice& choice, TensorSpec spec) {
   if (rule == nullptr) return spec;
   for (const TensorStart& start : rule->starts) {
     if (!spec.name.ends_with(start.suffix)) continue;
-    spec.start.assign(spec.elements(), start.value);
+    spec.start.assign(start.last ? spec.elements() : 1, start.value);
     spec.start.back() = start.last.value_or(start.value);
   }
   return spec;

@@ -12,12 +12,13 @@ namespace {
 
 bool is_present(Bias bias, bool asked_for) { return bias == Bias::always || (bias == Bias::optional && asked_for); }
 
-TensorSpec lookup_table(const char* name, int64_t height, int64_t width) {
+TensorSpec lookup_table(const char* name, int64_t height, int64_t width, bool is_head) {
   return {.name = name,
           .shape = {height, width},
           .role = TensorRole::backbone,
           .precision = Precision::compute,
-          .decays = true};
+          .decays = true,
+          .only_looked_up = !is_head};
 }
 
 void add_norm(std::vector<TensorSpec>& table, const ModelConfig& config, const StreamPathway& stream,
@@ -105,13 +106,13 @@ std::vector<TensorSpec> tensor_table(const ModelConfig& config) {
   const std::unique_ptr<StreamPathway> stream = make_stream_pathway(config);
   const std::unique_ptr<AttentionPathway> attention = make_attention_pathway(config);
   std::vector<TensorSpec> table;
-  table.push_back(lookup_table(kEmbeddingTensor, config.vocab, config.width));
+  table.push_back(lookup_table(kEmbeddingTensor, config.vocab, config.width, /*is_head=*/config.tied));
   if (config.traits().learned_positions) {
-    table.push_back(lookup_table(kPositionsTensor, config.max_positions, config.width));
+    table.push_back(lookup_table(kPositionsTensor, config.max_positions, config.width, /*is_head=*/false));
   }
   for (int64_t layer = 0; layer < config.layers; ++layer) add_layer(table, config, *stream, *attention, layer);
   add_norm(table, config, *stream, "model.norm");
-  if (!config.tied) table.push_back(lookup_table(kHeadTensor, config.vocab, config.width));
+  if (!config.tied) table.push_back(lookup_table(kHeadTensor, config.vocab, config.width, /*is_head=*/true));
   for (const std::vector<TensorSpec>& added : {stream->tensors(), attention->tensors()}) {
     table.insert(table.end(), added.begin(), added.end());
   }

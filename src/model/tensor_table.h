@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,12 @@ struct TensorSpec {
   Update update = Update::by_element;
   bool decays = false;
   bool follows_previous = false;  // stored right after the previous tensor, so that one matmul serves both
+  // A table whose rows are read one by one, and that no matmul takes.
+  bool only_looked_up = false;
+  // Of the random starting values, where that does not follow from the model's.
+  std::optional<double> deviation = {};
+  // The backbone's tensor that it starts as when it is added to a trained model, if any.
+  std::string retrofit_copies = {};
 
   int64_t elements() const;
 };

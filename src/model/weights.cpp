@@ -80,7 +80,8 @@ void initialize(const Parameter& parameter, uint64_t seed, double deviation) {
   if (spec.start.empty()) {
     // Drawn on the CPU in float32, so that neither the device nor the type changes the values.
     const at::Generator generator = at::detail::createCPUGenerator(hash_bytes(spec.name, seed));
-    parameter.value.copy_(at::empty(spec.shape, at::kFloat).normal_(0, deviation * spec.spread, generator));
+    const double own_deviation = spec.deviation.value_or(deviation * spec.spread);
+    parameter.value.copy_(at::empty(spec.shape, at::kFloat).normal_(0, own_deviation, generator));
   } else if (spec.start.size() == 1) {
     parameter.value.fill_(spec.start[0]);
   } else {

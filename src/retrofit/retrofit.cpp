@@ -42,7 +42,13 @@ struct StoredModel {
 
   std::vector<TensorSpec> added_by(Sort sort, const Choice& choice) const {
     std::vector<TensorSpec> specs = table_of(alone(sort, choice));
-    std::erase_if(specs, [](const TensorSpec& spec) { return spec.role != TensorRole::pathway; });
+    // A pathway may need fewer tensors beside the one of the other sort.
+    Variant paired = wanted;
+    paired.*sort = choice;
+    const std::vector<TensorSpec> used = table_of(paired);
+    std::erase_if(specs, [&used](const TensorSpec& spec) {
+      return spec.role != TensorRole::pathway || std::ranges::find(used, spec.name, &TensorSpec::name) == used.end();
+    });
     return specs;
   }
 
@@ -70,6 +76,7 @@ struct StoredModel {
 
   ModelConfig config;
   StoredTensors tensors;
+  Variant wanted;
 };
 
 // Why adding a pathway to a model without one of its sort changes the logits.
@@ -118,7 +125,7 @@ Variant added_to(const Variant& own, Variant asked) {
 }
 
 Retrofit plan_retrofit(const StoredTensors& tensors, const ModelConfig& config, const Variant& asked) {
-  const StoredModel stored{config, tensors};
+  const StoredModel stored{config, tensors, asked};
   Retrofit retrofit;
   std::vector<std::string> reasons;
   for (const Sort sort : kSorts) {
@@ -130,7 +137,7 @@ Retrofit plan_retrofit(const StoredTensors& tensors, const ModelConfig& config, 
 }
 
 StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfig& config, const Variant& after) {
-  StoredModel stored{config, tensors};
+  StoredModel stored{config, tensors, after};
   for (const Sort sort : kSorts) {
     const Choice& choice = after.*sort;
     // What the model's own pathway lacks is damage, which loading reports.
@@ -139,6 +146,9 @@ StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfi
       if (stored.can_lend(sort, *choice, spec)) continue;
       const Parameter added{with_retrofit_start(*choice, spec), at::empty(spec.shape, at::kFloat)};
       initialize(added, /*seed=*/0, config.init_std);
+      if (stored.holds({spec.retrofit_copies, spec.shape, TensorRole::backbone})) {
+        added.value.copy_(stored.tensors.at(spec.retrofit_copies));
+      }
       stored.tensors[spec.name] = added.value;
     }
   }

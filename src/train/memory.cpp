@@ -8,6 +8,7 @@
 #include "base/strings.h"
 #include "distributed/sharding.h"
 #include "infer/footprint.h"
+#include "model/stream/pathway.h"
 #include "model/tensor_table.h"
 #include "ops/device.h"
 #include "train/optimizer.h"
@@ -44,11 +45,16 @@ struct RunSizes {
         accumulates(settings.micro_batch < settings.rows_per_rank()) {
     const auto layers = static_cast<double>(model.layers);
     const double sublayer_outputs = 2 * layers * static_cast<double>(model.width);
-    // Recomputation keeps each sublayer's input and its norm, and a stream pathway at most each one's output besides.
-    double kept = settings.recompute ? kept_elements(model) + (2 * sublayer_outputs) : layers * kept_elements(model);
-    if (model.variant.stream) kept += sublayer_outputs;
-    activation_bytes = narrow * kept * tokens;
+    // Recomputation keeps each sublayer's input and its norm.
+    const double kept =
+        settings.recompute ? kept_elements(model) + (2 * sublayer_outputs) : layers * kept_elements(model);
+    const int64_t pathway_bytes =
+        model.variant.stream ? make_stream_pathway(model)->kept_bytes(model, static_cast<int64_t>(narrow)) : 0;
+    activation_bytes = (narrow * kept + static_cast<double>(pathway_bytes)) * tokens;
     norm_copy_bytes = narrow * sublayer_outputs * tokens;
+    for (const TensorSpec& spec : tensor_table(model)) {
+      if (spec.only_looked_up && spec.role == TensorRole::pathway) tables += static_cast<double>(spec.elements());
+    }
   }
 
   // What lasts from step to step.
@@ -67,7 +73,8 @@ struct RunSizes {
   double trainable;
   double moments;
   double head;
-  double tokens;  // in a pass
+  double tables = 0;  // a pathway's, which are only looked up
+  double tokens;      // in a pass
   bool accumulates;
   double activation_bytes = 0;
   double norm_copy_bytes = 0;  // of those, the norms before their gains, which the CPU's kernels can do without
@@ -90,14 +97,14 @@ MemoryEstimate estimate_memory(const ModelConfig& model, const TrainSettings& se
   const bool keeps_one_norm = placement.device.is_cpu() && !model.traits().layer_norm;
   const double at_loss = sizes.activation_bytes - (keeps_one_norm ? sizes.norm_copy_bytes : 0) + logits +
                          (sizes.head * (kWide + (2 * sizes.narrow)));
-  // Besides its own shards, a rank holds the embedding's whole gradient, and the buckets that are under way.
+  // Besides its own shards, a rank holds the whole gradients of the tables, and the buckets that are under way.
   const double at_end =
-      settings.ranks > 1 ? kWide * (sizes.head + (4 * static_cast<double>(model.width * model.ffn))) : 0;
+      settings.ranks > 1 ? kWide * (sizes.head + sizes.tables + (4 * static_cast<double>(model.width * model.ffn))) : 0;
 
   MemoryEstimate estimate = sizes.state();
   // A lone GPU multiplies by rounded copies of its float32 weights.
   const bool keeps_copies = !placement.device.is_cpu() && settings.ranks == 1 && !settings.recompute;
-  if (keeps_copies && sizes.narrow < kWide) estimate.weights += sizes.narrow * sizes.all;
+  if (keeps_copies && sizes.narrow < kWide) estimate.weights += sizes.narrow * (sizes.all - sizes.tables);
   estimate.step = std::max(at_loss + (sizes.accumulates ? sizes.gradient_bytes() : 0), at_end + sizes.gradient_bytes());
   return estimate;
 }

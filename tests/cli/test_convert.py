@@ -115,6 +115,21 @@ def test_other_backbones(convert, score, fixtures, case):
     assert score(convert(source, "cla", "cla")["model"]) == score(source, "--variant", "cla")
 
 
+@pytest.mark.parametrize("case", ["transformers-gpt2", "transformers-qwen3"])
+def test_mudd_copies_the_trained_norms(convert, score, fixtures, case):
+    source = fixtures / "conformance" / case
+    assert score(convert(source, "mudd+value-embedding")["model"]) == pytest.approx(score(source), abs=1e-4)
+
+
+def test_mudd_gives_no_norm_to_a_projection_that_is_missing(depthroute, convert, score, model, tmp_path):
+    source = convert(model, "svformer")["model"]
+    result = depthroute("convert", source, "--variant", "mudd", "--out", tmp_path / "both")
+    assert "value_layernorm" not in result.stderr
+    norms = {name.split(".")[3] for name in tensors(tmp_path / "both") if "layernorm" in name}
+    assert norms == {"input_layernorm", "key_layernorm", "post_attention_layernorm"}
+    assert score(tmp_path / "both") == pytest.approx(score(source), abs=1e-4)
+
+
 def test_nothing_is_overwritten(refused, model):
     before = {path: path.read_bytes() for path in model.iterdir()}
     assert str(model) in refused("convert", model, "--variant", "delta", "--out", model)

@@ -199,6 +199,37 @@ def test_zero_queries_weigh_the_sources_equally(inspect, variant_of, variant, so
         assert [reader["largest_weight"], reader["entropy"]] == near([1 / count, 1] if count > 1 else [None, None])
 
 
+def test_each_head_of_a_readout_is_measured_by_itself(inspect, model, variant_of):
+    query = torch.linspace(-3, 3, 32)
+    changes = {"res_alpha": torch.zeros_like, "res_proj.weight": lambda _: query[None].clone()}
+    result, theirs = inspect(variant_of("delta:gate=true,heads=4", changes), "--no-removal"), Reference(model)
+    sources = torch.stack([theirs.states[0], *theirs.outputs[:-1]], -2)
+    scores = (torch.nn.functional.rms_norm(sources, [32], eps=1e-6) * query).unflatten(-1, (4, 8)).sum(-1)
+    weights = scores.transpose(-1, -2).softmax(-1)
+    last = result["routing"]["readers"][-1]
+    assert last["weights"] == near(weights.mean((0, 1, 2)).tolist())
+    assert last["largest_weight"] == near(weights.amax(-1).mean().item())
+
+
+def test_mudd_shows_the_bias_of_each_way(inspect, variant_of):
+    mixing = inspect(variant_of("mudd", {"dense.bias": counting, "w2.weight": torch.ones_like}), "--no-removal")["mixing"]
+    assert mixing["dense_queries"]["embedding"] == [1, 1, 1, 1, None]
+    assert mixing["dense_keys"]["layer 2"] == [None, 6, 7, 8, None]
+    assert mixing["dense_values"]["layer 1"] == [6, 8, 10, 12, None]
+    assert mixing["dense_residual"]["layer 4"] == [None, None, None, 20, 5]
+    assert mixing["dense_dynamic"]["w2 norm"] == near([math.sqrt(64 * rows) for rows in (8, 12, 16, 20, 6)])
+
+
+def test_value_embeddings_count_as_mixed_values_and_not_as_the_layers_own(inspect, model, variant_of):
+    changes = {"value_embed.weight": lambda table: table + 2, "value_gate.weight": torch.ones_like}
+    result, baseline = inspect(variant_of("value-embedding", changes), "--no-removal"), inspect(model, "--no-removal")
+    assert result["mixing"]["value_embedding"]["table RMS"] == near([2, None, 2, None, 2])
+    assert result["mixing"]["value_embedding"]["gate norm"][0] == near(math.sqrt(2 * 12))
+    first = result["layers"][1]
+    assert first["value_similarity"] == near(baseline["layers"][1]["value_similarity"])
+    assert first["first_value_similarity_mixed"] < 0.9
+
+
 def counting(value):
     return torch.arange(1.0, value.numel() + 1).view(value.shape)
 

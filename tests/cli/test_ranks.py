@@ -137,6 +137,7 @@ def test_without_torchrun_the_module_is_the_program(depthroute, start):
     ("count", "variant"),
     [
         (2, "delta"),
+        pytest.param(2, "mudd+value-embedding", marks=pytest.mark.slow),
         pytest.param(4, "delta", marks=pytest.mark.slow),
         pytest.param(2, "resformer-plus+delta-block", marks=pytest.mark.slow),
         pytest.param(4, "resformer-plus+delta-block", marks=pytest.mark.slow),

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "ops/cuda/timing.h"
+#include "ops/dense_and_value_ops.h"
 #include "ops/depth_op.h"
 #include "ops/heads/heads.h"
 #include "ops/loss/loss.h"
@@ -18,7 +19,7 @@
 namespace depthroute::testing {
 namespace {
 
-class CudaKernels : public Twins {
+class CudaKernels : public DenseAndValueOps {
  protected:
   // Tokens and width.
   using Shape = std::vector<int64_t>;
@@ -41,12 +42,12 @@ class CudaKernels : public Twins {
   }
 
   // Delta's readouts, with a null source, a gate and a LayerNorm.
-  void check_readouts(const Shape& shape, int64_t count) {
+  void check_readouts(const Shape& shape, int64_t count, int64_t heads = 1) {
     const int64_t width = shape[1];
     const Tensors shared = {normal({count, width}, dtype(), 1 / std::sqrt(width)).to(at::kFloat), vector_of(width),
                             normal({}, at::kFloat), vector_of(width), vector_of(width)};
     const auto chain = [&](const Tensors& x, at::ScalarType type) {
-      const auto readouts = ops::begin_readouts({x[0], type, shape[0], /*sum_sources=*/true});
+      const auto readouts = ops::begin_readouts({x[0], type, shape[0], /*sum_sources=*/true, heads});
       Tensors outputs;
       for (int64_t index = 0; index < count; ++index) {
         const ops::Source source = {x[shared.size() + index], index, count};
@@ -97,6 +98,8 @@ class CudaKernels : public Twins {
     check_readouts(shape, readouts);
     check_depth_attention(shape, 4);
     check_sum(shape, 5);
+    check_dense_mix(shape, 5);
+    check_value_embedding(1, shape[0], 2, shape[1]);
     check_swiglu_and_loss(shape);
   }
 
@@ -114,15 +117,31 @@ TEST_P(CudaKernels, EveryKernel) {
   ops::cuda::start_profile();
   // A second warp that is nearly idle, a row wider than the emulator's blocks, and one of those without vectors.
   for (const int64_t width : {33 * lanes(), 65 * lanes(), int64_t{67}}) check_all({4, width}, 10);
+  // More heads than warps, heads wider than a block, and heads that no vector divides.
+  for (const int64_t width : {2 * lanes(), 65 * lanes(), lanes() / 2}) check_readouts({2, 6 * width}, 10, 6);
   check_heads(4, 9, 8 * lanes());
   check_heads(4, 20, 8 * lanes());
   check_heads(4, 2, 70);
-  EXPECT_THAT(kernels_profiled(),
-              ::testing::IsSupersetOf({"norm", "norm backward", "readout and norm", "readout: old sources",
-                                       "readout backward: norm", "readout backward: far readers",
-                                       "readout backward: near readers", "depth attention", "depth attention backward",
-                                       "weighted sum", "weighted sum backward", "QK-norm and RoPE",
-                                       "QK-norm and RoPE backward", "swiglu", "swiglu backward", "softmax and loss"}));
+  EXPECT_THAT(kernels_profiled(), ::testing::IsSupersetOf({"norm",
+                                                           "norm backward",
+                                                           "readout and norm",
+                                                           "readout: old sources",
+                                                           "readout backward: norm",
+                                                           "readout backward: far readers",
+                                                           "readout backward: near readers",
+                                                           "depth attention",
+                                                           "depth attention backward",
+                                                           "dense mix",
+                                                           "dense mix backward",
+                                                           "value embedding",
+                                                           "value embedding backward",
+                                                           "weighted sum",
+                                                           "weighted sum backward",
+                                                           "QK-norm and RoPE",
+                                                           "QK-norm and RoPE backward",
+                                                           "swiglu",
+                                                           "swiglu backward",
+                                                           "softmax and loss"}));
 }
 
 // And this.
@@ -130,6 +149,7 @@ TEST_P(CudaKernels, MoreSourcesThanALaunchCarries) {
   check_readouts({2, 8}, 97);
   check_depth_attention({2, 8}, 83);
   check_sum({2, 8}, 240);
+  check_dense_mix({2, 8}, 83);
 }
 
 TEST_P(CudaKernels, FullBlocks) {
@@ -138,6 +158,7 @@ TEST_P(CudaKernels, FullBlocks) {
   // On a GPU, more tokens than blocks can run at once.
   const auto tokens = [](int64_t width) { return on_gpu() ? 1'500'000 / width : 3; };
   for (const int64_t width : {1280, 4096, 4104}) check_all({tokens(width), width}, 10);
+  check_readouts({tokens(1280), 1280}, 10, 4);
   check_heads(tokens(1280), 20, 64);
   check_heads(tokens(4096), 70, 128);
 }

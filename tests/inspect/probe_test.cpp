@@ -63,7 +63,7 @@ TEST_P(Probes, GetTheWeightsThatMakeTheFinalReadout) {
   const at::Tensor hidden = model.hidden(integers({2, 20}, 0, 30), {.probe = &recording});
   const at::Tensor readout = at::zeros_like(recording.streams[0]);
   for (size_t index = 0; index < recording.streams.size(); ++index) {
-    readout.add_(recording.streams[index].mul(recording.readouts.at(6).at(index).weights.unsqueeze(-1)));
+    readout.add_(recording.streams[index].mul(recording.readouts.at(6).at(index).weights));
   }
   EXPECT_TRUE(is_near(hidden, ops::unit_rms(readout, model.config().eps), dtype() == at::kFloat ? 1e-4 : 3e-2));
 }

@@ -185,6 +185,9 @@ TEST(Model, RefusesOptionsThatDoNotFit) {
   EXPECT_THAT(building("resformer:layers=early"), fails_with("is not all, late"));
   EXPECT_THAT(building("delta-block:blocks=0"), fails_with("the nearest valid value is 1"));
   EXPECT_THAT(building("delta:heads=4"), fails_with("the nearest valid value below it is 2"));
+  ModelConfig narrow = config_of("value-embedding");
+  narrow.width = 8;
+  EXPECT_THAT([&] { validate(narrow); }, fails_with("the width is only 8"));
   EXPECT_THAT(building("cla:share=6"), fails_with("the nearest valid value is 5"));
   EXPECT_THAT(building("delta:partial=true"), fails_with("needs sources=blocks"));
   EXPECT_THAT(building("attnres:gate=true"), fails_with("needs read=add"));

@@ -128,7 +128,7 @@ TEST_P(Readout, AgreesWithSeveralHeads) {
   for (int trial = 0; trial < 8; ++trial) {
     const int64_t heads = trial == 0 ? 19 : between(2, 5);
     Chain chain =
-        random_chain(between(1, 20), between(1, trial % 2 == 0 ? 150 : 32), heads * between(1, trial < 4 ? 9 : 70));
+        random_chain(between(1, 20), between(1, trial % 2 == 0 ? 150 : 32), heads * columns(1, trial < 4 ? 9 : 70));
     chain.heads = heads;
     const Tensors inputs = random_inputs(chain);
     expect_chain_agrees(chain, inputs);

@@ -31,6 +31,10 @@ class ResidualPass final : public StreamPass {
 
 }  // namespace
 
+int64_t StreamPathway::kept_bytes(const ModelConfig& config, int64_t element_bytes) const {
+  return 2 * config.layers * config.width * element_bytes;
+}
+
 std::unique_ptr<StreamPass> StreamPathway::begin(const Weights& /*weights*/, const at::Tensor& embedding,
                                                  at::ScalarType /*dtype*/) const {
   return rewriting_pass(embedding, nullptr);

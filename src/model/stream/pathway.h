@@ -42,6 +42,9 @@ class StreamPathway {
   virtual void list_mixing(const Weights& /*weights*/, MixingTable& /*table*/) const {}
   // If so, the model has no norms before its sublayers and its head, and those that a pass is given have no gain.
   virtual bool replaces_norms() const { return false; }
+  // For estimates: the bytes of one token that a pass keeps for the backward pass, beyond the baseline's. Unless a
+  // pathway says otherwise, that is each sublayer's output.
+  virtual int64_t kept_bytes(const ModelConfig& config, int64_t element_bytes) const;
   // `embedding` is float32, and `dtype` is the type of the sublayers' inputs and outputs.
   virtual std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
                                             at::ScalarType dtype) const;

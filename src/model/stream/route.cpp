@@ -251,6 +251,14 @@ class Route final : public StreamPathway {
     }
   }
 
+  // One head's float32 scores are too few to count. A readout has half of all sources, on average.
+  int64_t kept_bytes(const ModelConfig& config, int64_t element_bytes) const override {
+    const bool by_block = settings_.sources == Sources::blocks || settings_.sources == Sources::published_blocks;
+    const int64_t sources = 1 + settings_.sublayers / (by_block ? settings_.block_size : 1);
+    return StreamPathway::kept_bytes(config, element_bytes) +
+           4 * (settings_.heads - 1) * settings_.readouts() * sources / 2;
+  }
+
   std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
                                     at::ScalarType dtype) const override {
     return std::make_unique<RoutePass>(settings_, weights, embedding, dtype);

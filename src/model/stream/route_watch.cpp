@@ -31,7 +31,7 @@ void RouteWatch::read(int64_t reader, const ops::ReadoutInput& input, const std:
         scored.scores.narrow(-1, reader * heads_, heads_).expand({stream_.size(0), stream_.size(1), heads_}));
   }
   if (sources.empty()) return;
-  const at::Tensor weights = at::stack(scores).softmax(0).mean(-1);
+  const at::Tensor weights = at::stack(scores).softmax(0);
   for (int64_t index = 0; index < std::ssize(sources); ++index) sources[index].weights = weights[index];
   probe_->on_readout(reader, sources);
 }

@@ -14,7 +14,7 @@ namespace depthroute {
 // Shows a probe what the fused readouts never store: their weights, and the stream.
 class RouteWatch {
  public:
-  // `queries` are by head. A source's weight is shown as the mean over the heads.
+  // `queries` are by head.
   RouteWatch(Probe& probe, at::Tensor queries, int64_t heads, at::Tensor embedding);
 
   // Takes the output of the last of `done` sublayers, if any is done.

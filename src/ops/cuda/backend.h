@@ -10,10 +10,11 @@ namespace depthroute::ops::cuda {
 // NOLINTBEGIN(bugprone-forward-declaration-namespace): the CPU kernels have the same names
 using AnyKernel =
     std::variant<const struct AddNorm*, const struct AddNormBackward*, const struct Readout*, const struct MixSources*,
-                 const struct GatherReaders*, const struct FinishSource*, const struct AttendToDepth*,
-                 const struct AttendToDepthBackward*, const struct WeightedSum*, const struct WeightedSumBackward*,
-                 const struct SplitHeads*, const struct SplitHeadsBackward*, const struct SwiGlu*,
-                 const struct SwiGluBackward*, const struct SoftmaxLoss*, const StoreWords*>;
+                 const struct GatherReaders*, const struct FinishSource*, const struct DenseMix*,
+                 const struct DenseMixBackward*, const struct ValueEmbedding*, const struct ValueEmbeddingBackward*,
+                 const struct AttendToDepth*, const struct AttendToDepthBackward*, const struct WeightedSum*,
+                 const struct WeightedSumBackward*, const struct SplitHeads*, const struct SplitHeadsBackward*,
+                 const struct SwiGlu*, const struct SwiGluBackward*, const struct SoftmaxLoss*, const StoreWords*>;
 // NOLINTEND(bugprone-forward-declaration-namespace)
 
 struct Launch {

@@ -5,7 +5,9 @@
 #include <type_traits>
 
 #include "ops/cuda/backend.h"
+#include "ops/dense_mix/dense_mix_cuda.cuh"
 #include "ops/depth/depth_cuda.cuh"
+#include "ops/embedding/value_embedding_cuda.cuh"
 #include "ops/heads/heads_cuda.cuh"
 #include "ops/loss/loss_cuda.cuh"
 #include "ops/norm/norm_cuda.cuh"

@@ -13,6 +13,8 @@ namespace depthroute::ops::cuda {
 StreamStep add_norm(const at::Tensor& stream, const at::Tensor& update, const Norm& norm);
 std::unique_ptr<Readouts> begin_readouts(const ReadoutSettings& settings);
 at::Tensor weighted_sum(const std::vector<at::Tensor>& terms, const at::Tensor& weights, at::ScalarType dtype);
+// Only the float32 sums, of contiguous states.
+std::vector<at::Tensor> dense_mix(std::vector<at::Tensor>& states, const at::Tensor& weights, int64_t ways);
 // Needs a rotation.
 Heads split_heads(const at::Tensor& projection, const HeadLayout& layout, const Rotation& rotation);
 at::Tensor swiglu(const at::Tensor& gate_and_up);

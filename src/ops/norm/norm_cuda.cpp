@@ -35,6 +35,8 @@ NormGradients norm_backward(const cpu::SavedNorm& saved, const at::Tensor& new_s
   if (saved.has_update) result.update = buffer_like(unit);
   Call call(mix.defined() ? "readout backward: norm" : "norm backward", unit);
   call.read(mix);
+  const int64_t heads = mix.defined() ? mix_dots.size(1) : 1;
+  call.align_to(width / heads);
   const at::Tensor sums = call.launch(AddNormBackward{.normed_gradient = call.read(normed_gradient),
                                                       .new_stream_gradient = call.read_floats(new_stream_gradient),
                                                       .unit = call.read(unit),
@@ -44,7 +46,8 @@ NormGradients norm_backward(const cpu::SavedNorm& saved, const at::Tensor& new_s
                                                       .stream_gradient = call.write_floats(result.stream),
                                                       .update_gradient = call.write(result.update),
                                                       .mix = call.write(mix),
-                                                      .mix_dots = call.scalars(mix_dots)},
+                                                      .mix_dots = call.scalars(mix_dots),
+                                                      .heads = static_cast<int>(heads)},
                                       {.sums = saved.has_bias ? 2 * width : width});
   result.gain = sums.narrow(0, 0, width);
   if (saved.has_bias) result.bias = sums.narrow(0, width, width);

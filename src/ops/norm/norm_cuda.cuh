@@ -79,8 +79,11 @@ DEPTHROUTE_DEVICE void run(const AddNormBackward& op, const Block<F>& block) {
     const float along = block.mean_of(sums[0]);
     const float mean = op.centered ? block.mean_of(sums[1]) : 0;
 
+    // With several heads, each warp takes whole ones, and so can sum a head's product by itself.
+    const int team = op.heads > 1 ? kWarp : block.grid.threads;
+    const int head_width = static_cast<int>(width) / op.heads;
     float mix_dot = 0;
-    block.each_column([&](int64_t column) {
+    const auto finish = [&](int64_t column) {
       const int64_t offset = start + column;
       const auto later = block.floats_or_zero(op.new_stream_gradient, offset);
       const auto mix = block.load_or_zero(op.mix, offset);
@@ -93,10 +96,19 @@ DEPTHROUTE_DEVICE void run(const AddNormBackward& op, const Block<F>& block) {
       }
       if (op.stream_gradient != nullptr) store_pack(op.stream_gradient + offset, gradient + later);
       if (op.update_gradient != nullptr) block.store(op.update_gradient, offset, gradient + later);
-    });
-    if (op.mix == nullptr) return;
-    mix_dot = block.sum(mix_dot);
-    if (thread_index() == 0) op.mix_dots[token] = mix_dot;
+    };
+    DEPTHROUTE_ROLLED for (int first = 0; first < op.heads; first += block.grid.threads / team) {
+      const int head = first + thread_index() / team;
+      const int end = head < op.heads ? (head + 1) * head_width : 0;
+      mix_dot = 0;
+      DEPTHROUTE_ROLLED for (int column = head * head_width + thread_index() % team * Block<F>::kLanes; column < end;
+                             column += team * Block<F>::kLanes) {
+        finish(column);
+      }
+      if (op.mix == nullptr) continue;
+      mix_dot = op.heads > 1 ? team_sum(mix_dot, kWarp) : block.sum(mix_dot);
+      if (head < op.heads && thread_index() % team == 0) op.mix_dots[token * op.heads + head] = mix_dot;
+    }
   });
   gain_sums.finish();
 }

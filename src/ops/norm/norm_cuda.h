@@ -27,9 +27,11 @@ struct AddNormBackward {
   bool centered;
   float* stream_gradient;
   void* update_gradient;  // the same values in the update's type
-  // Of a readout: its mix, which is overwritten with the gradient of the norm's input, and the product of the two.
+  // Of a readout: its mix, which is overwritten with the gradient of the norm's input, and the product of the two
+  // in each of its heads.
   void* mix;
   float* mix_dots;
+  int heads = 1;
 };
 
 }  // namespace depthroute::ops::cuda

@@ -27,7 +27,7 @@ struct NormGradients {
   at::Tensor bias;
 };
 
-// `mix` and `mix_dots` are a readout's, as AddNormBackward takes them.
+// `mix` and `mix_dots` [tokens, heads] are a readout's, as AddNormBackward takes them.
 NormGradients norm_backward(const cpu::SavedNorm& saved, const at::Tensor& new_stream_gradient,
                             const at::Tensor& normed_gradient, const at::Tensor& mix = {},
                             const at::Tensor& mix_dots = {});

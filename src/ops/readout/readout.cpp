@@ -154,9 +154,7 @@ std::unique_ptr<Readouts> begin_readouts(const ReadoutSettings& settings) {
   const int64_t width = settings.queries.size(1);
   require(settings.heads >= 1 && width % settings.heads == 0, "readout: ", settings.heads,
           " heads cannot share a width of ", width);
-  if (settings.tokens > 0 && cuda::has_kernels_for(settings.queries)) {
-    return settings.heads == 1 ? cuda::begin_readouts(settings) : begin_readouts_plain(settings);
-  }
+  if (settings.tokens > 0 && cuda::has_kernels_for(settings.queries)) return cuda::begin_readouts(settings);
   if (!cpu::has_kernels_for(settings.queries) || settings.dtype == at::kHalf) return begin_readouts_plain(settings);
   if (settings.tokens <= kMostDecodeTokens && !at::GradMode::is_enabled()) return cpu::begin_decode_readouts(settings);
   return std::make_unique<FusedReadouts>(settings);

@@ -15,7 +15,7 @@ namespace depthroute::ops::cuda {
 namespace {
 
 Scored scored_from(Call& call, const SourceRecord& source, int64_t reader, bool summed) {
-  return {call.read(source.values), call.scalars(source.scores) + (reader - source.first_query), source.columns(),
+  return {call.read(source.values), call.scalars(source.scores) + (reader - source.first_query), source.head_columns(),
           /*per_token=*/true, summed};
 }
 
@@ -27,7 +27,10 @@ struct GroupMix {
 class GpuReadouts final : public ReadoutSequence {
  public:
   explicit GpuReadouts(const ReadoutSettings& settings)
-      : ReadoutSequence(settings), aligned_queries_(with_aligned_height(rounded_queries_)), groups_(count_) {}
+      : ReadoutSequence(settings),
+        aligned_queries_(
+            with_aligned_height(rounded_queries_.view({count_, -1})).unflatten(1, {heads_, -1}).transpose(0, 1)),
+        groups_(count_) {}
 
   StreamStep next(const ReadoutInput& input) override {
     check(input);
@@ -39,6 +42,7 @@ class GpuReadouts final : public ReadoutSequence {
     const bool training = needs_gradient(inputs);
     NormCall norm("readout and norm", like_, input.stream, input.update, input.norm, training);
     Call& call = norm.call;
+    call.align_to(shape_.back() / heads_);
 
     const GroupMix early = early_mixes_.empty() ? GroupMix() : std::move(early_mixes_[index_ - groups_.first()]);
     std::vector<Scored> sources = visible_sources(call, early);
@@ -50,14 +54,15 @@ class GpuReadouts final : public ReadoutSequence {
     }
     ReaderRecord& reader = saved.reader;
     if (training && !sources.empty()) {
-      reader = {early.values.defined() ? early.values : buffer_like(norm.normed), per_token(), {}, input.gate};
+      reader = {early.values.defined() ? early.values : buffer_like(norm.normed), per_token(heads_), {}, input.gate};
     }
     call.launch(Readout{.norm = norm.kernel,
                         .born = saved.born ? newborn(call, *saved.born) : ScoredSource{},
                         .sources = call.table(sources),
                         .gate = call.scalars(input.gate),
                         .mix = call.write(reader.gradient),
-                        .logsumexp = call.scalars(reader.logsumexp)},
+                        .logsumexp = call.scalars(reader.logsumexp),
+                        .heads = static_cast<int>(heads_)},
                 {.keeps_row = true});
 
     if (training) {
@@ -70,18 +75,21 @@ class GpuReadouts final : public ReadoutSequence {
   }
 
  private:
-  at::Tensor per_token() const { return empty_beside(like_, {like_.numel() / like_.size(-1)}, at::kFloat); }
+  at::Tensor per_token(int64_t count) const {
+    return empty_beside(like_, {like_.numel() / like_.size(-1), count}, at::kFloat);
+  }
 
   std::shared_ptr<SourceRecord> add_source(const Source& source) {
     if (!source.values.defined()) return nullptr;
     auto born = std::make_shared<SourceRecord>();
+    born->heads = heads_;
     born->first_reader = source.first_reader;
     born->end_reader = source.end_reader;
     born->first_query = source.first_reader / kMatmulAlignment * kMatmulAlignment;
     born->values = matrix_of(source.values).contiguous();
-    born->queries = aligned_queries_.slice(0, born->first_query, aligned_for_matmul(source.end_reader));
+    born->queries = aligned_queries_.slice(1, born->first_query, aligned_for_matmul(source.end_reader)).flatten(0, 1);
     born->scores = matmul_aten("readout: scores", born->values, born->queries.t(), at::kFloat);
-    born->inverse_rms = per_token();
+    born->inverse_rms = per_token(1);
     groups_.add(born);
     return born;
   }
@@ -102,14 +110,14 @@ class GpuReadouts final : public ReadoutSequence {
 
   void mix_old_sources() {
     const auto new_rows = [this] { return empty_beside(like_, shape_, rounded_queries_.scalar_type()); };
-    Call call("readout: old sources", groups_.old_sources()[0]->values);
+    Call call = groups_.old_sources()[0]->call_by_head("readout: old sources");
     std::vector<Scored> sources;
     for (const auto& source : groups_.old_sources()) sources.push_back(scored_from(call, *source, index_, true));
     MixSources kernel{};
     kernel.sources = call.table(sources);
     kernel.readers = static_cast<int>(groups_.end() - index_);
     for (int reader = 0; reader < kernel.readers; ++reader) {
-      early_mixes_.push_back({new_rows(), per_token()});
+      early_mixes_.push_back({new_rows(), per_token(heads_)});
       kernel.mixes[reader] = call.write(early_mixes_.back().values);
       kernel.logsumexp[reader] = call.scalars(early_mixes_.back().logsumexp);
     }
@@ -130,7 +138,7 @@ class GpuReadouts final : public ReadoutSequence {
     return sources;
   }
 
-  at::Tensor aligned_queries_;
+  at::Tensor aligned_queries_;  // [heads, readouts, width]
   at::Tensor like_;
   ReadoutGroups<SourceRecord> groups_;
   std::vector<GroupMix> early_mixes_;

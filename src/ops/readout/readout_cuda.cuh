@@ -90,16 +90,19 @@ DEPTHROUTE_DEVICE void run(const Readout& op, const Block<F>& block) {
     float summed;
   };
   const float gate = op.gate != nullptr ? *op.gate : 1;
+  const int head_width = static_cast<int>(block.grid.width) / op.heads;
   block.each_token([&](int64_t token) {
     const int64_t start = token * block.grid.width;
     if (op.born.values != nullptr) score_source(op.born, block, token, op.norm.eps);
     add_norm_row(op.norm, block, token, [&](int64_t column, Values sum) {
       if (op.sources.count == 0) return sum;
+      const int head = static_cast<int>(column) / head_width;
+      const int64_t token_head = token * op.heads + head;
       const auto fetch = [&](int index) {
         const Scored source = entry_of(op.sources, index);
+        const int64_t place = source.per_token ? token_head * source.score_stride : head;
         return Fetched{block.fetch(source.values, source.per_token ? start + column : column),
-                       source.scores != nullptr ? source.scores[token * source.score_stride] : -INFINITY,
-                       source.summed ? 1.0F : 0.0F};
+                       source.scores != nullptr ? source.scores[place] : -INFINITY, source.summed ? 1.0F : 0.0F};
       };
       RunningSoftmax softmax;
       Values mix{};
@@ -112,7 +115,7 @@ DEPTHROUTE_DEVICE void run(const Readout& op, const Block<F>& block) {
       mix = mix * fast_inverse(softmax.total);
       if (op.mix != nullptr) {
         block.store(op.mix, start + column, mix);
-        if (column == 0) op.logsumexp[token] = softmax.logsumexp();
+        if (column == head * head_width) op.logsumexp[token_head] = softmax.logsumexp();
       }
       return sum + mix * gate;
     });

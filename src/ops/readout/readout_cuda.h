@@ -4,6 +4,9 @@
 
 namespace depthroute::ops::cuda {
 
+// Scores are [tokens, heads, readers], and other numbers for each token are [tokens, heads]. So the kernels that need
+// no whole row know nothing of heads: they are given each head of each token as a token of its own.
+
 // The most readers that MixSources, and sources that GatherReaders, serve at once. Each takes a row of registers.
 constexpr int kGroup = 8;
 
@@ -11,8 +14,8 @@ constexpr int kGroup = 8;
 struct Scored {
   const void* values;
   const float* scores;  // for consecutive readers, from the first that a kernel serves; null if it is only summed
-  int score_stride;     // from one token to the next
-  bool per_token;       // or else all tokens share one row
+  int score_stride;     // from one head of a token to the next
+  bool per_token;       // or else all tokens share one row, and one score for each head
   bool summed;          // whether it is part of the plain sum
 };
 
@@ -28,7 +31,7 @@ struct MixSources {
 // A source's products with the queries, which its first readout divides by its RMS to make them scores.
 struct ScoredSource {
   const void* values;
-  float* scores;  // [tokens, columns]
+  float* scores;  // [tokens, columns], over all heads
   int columns;
   float* inverse_rms;
 };
@@ -41,6 +44,7 @@ struct Readout {
   const float* gate;  // null for 1
   void* mix;          // written, with the logsumexp, if present
   float* logsumexp;
+  int heads;
 };
 
 // What a readout's backward pass leaves for its sources.
@@ -72,15 +76,17 @@ struct GatherReaders {
 };
 
 // Gathers from the nearer readers, and takes the scores' gradients back through the RMS. What remains is the products'
-// gradients times the queries.
+// gradients times the queries. The first needs single heads and the second whole rows, so several heads take two
+// launches.
 struct FinishSource {
   Gathering source;
   bool has_far_gradient;  // which the source's gradient then holds on entry
   Readers readers;
   const float* inverse_rms;
+  int head_columns;         // the scores of one head
   int first_column;         // of the first reader
   int reader_count;         // near and far
-  void* product_gradients;  // laid out as the scores, with zeros in the other columns
+  void* product_gradients;  // laid out as the scores, with zeros in the other columns; null to gather only
 };
 
 template <>

@@ -26,7 +26,7 @@ Gathering gathering_from(Call& call, SourceRecord& source, int64_t reader) {
   }
   const int64_t column = reader - source.first_query;
   return {call.read(source.values), call.scalars(source.scores) + column, call.scalars(source.score_gradients) + column,
-          source.columns(), call.write(source.gradient)};
+          source.head_columns(), call.write(source.gradient)};
 }
 
 void gather_far(const ReadoutBackwardPass& pass) {
@@ -34,7 +34,7 @@ void gather_far(const ReadoutBackwardPass& pass) {
   const int64_t end = std::ssize(*pass.readers);
   if (pass.group.empty() || end - first < kFewestFarReaders) return;
   const at::Tensor& like = pass.group[0]->values;
-  Call call("readout backward: far readers", like);
+  Call call = pass.group[0]->call_by_head("readout backward: far readers");
   GatherReaders kernel{};
   for (const auto& source : pass.group) {
     source->first_far_reader = first;
@@ -44,40 +44,55 @@ void gather_far(const ReadoutBackwardPass& pass) {
   call.launch(kernel, {.flops = 4 * like.numel() * kGroup * (end - first)});
 }
 
+// Completes the source's gradient but for its products with the queries, and gives the gradients of those.
+at::Tensor gather_near(const ReadoutBackwardPass& pass, SourceRecord& source, int64_t end) {
+  at::Tensor product_gradients = empty_beside(source.scores, source.scores.sizes(), source.values.scalar_type());
+  const auto launch = [&](Call call, int64_t end_gathered, bool finishes) {
+    const bool has_far_gradient = call.read(source.gradient) != nullptr;
+    FinishSource kernel = {.source = gathering_from(call, source, source.first_reader),
+                           .has_far_gradient = has_far_gradient,
+                           .readers = readers_from(call, pass, source.first_reader, end_gathered),
+                           .inverse_rms = finishes ? call.scalars(source.inverse_rms) : nullptr,
+                           .head_columns = source.head_columns(),
+                           .first_column = static_cast<int>(source.first_reader - source.first_query),
+                           .reader_count = static_cast<int>(end - source.first_reader),
+                           .product_gradients = finishes ? call.scalars<void>(product_gradients) : nullptr};
+    if (finishes) kernel.source.score_stride = source.columns();
+    call.launch(kernel, {.keeps_row = true});
+  };
+  constexpr const char* kName = "readout backward: near readers";
+  launch(source.call_by_head(kName), source.gradient.defined() ? source.first_far_reader : end, source.heads == 1);
+  if (source.heads > 1) launch({kName, source.values}, source.first_reader, /*finishes=*/true);
+  return product_gradients;
+}
+
 // Gives the gradient of the source that was born at this readout, and adds to those of its readers' queries.
 at::Tensor finish_source(const ReadoutBackwardPass& pass, const at::Tensor& query_gradient) {
   SourceRecord& source = *pass.born;
   const int64_t end = std::min(source.end_reader, std::ssize(*pass.readers));
   if (end <= source.first_reader) return {};
-  const bool has_far_gradient = source.gradient.defined();
-  const at::Tensor product_gradients = empty_beside(source.scores, source.scores.sizes(), source.values.scalar_type());
-  Call call("readout backward: near readers", source.values);
-  call.read(source.gradient);
-  call.launch(FinishSource{.source = gathering_from(call, source, source.first_reader),
-                           .has_far_gradient = has_far_gradient,
-                           .readers = readers_from(call, pass, source.first_reader,
-                                                   has_far_gradient ? source.first_far_reader : end),
-                           .inverse_rms = call.scalars(source.inverse_rms),
-                           .first_column = static_cast<int>(source.first_reader - source.first_query),
-                           .reader_count = static_cast<int>(end - source.first_reader),
-                           .product_gradients = call.scalars<void>(product_gradients)},
-              {.keeps_row = true});
+  const at::Tensor product_gradients = gather_near(pass, source, end);
 
   constexpr const char* kName = "readout backward: scores";
   matmul_aten_into(kName, source.gradient, product_gradients, source.queries, /*accumulate=*/true);
-  query_gradient.slice(0, source.first_query, end)
-      .add_(
-          matmul_aten(kName, product_gradients.t(), source.values, at::kFloat).narrow(0, 0, end - source.first_query));
+  const at::Tensor by_head =
+      matmul_aten(kName, product_gradients.t(), source.values, at::kFloat).unflatten(0, {source.heads, -1});
+  query_gradient.unflatten(0, {-1, source.heads})
+      .slice(0, source.first_query, end)
+      .add_(by_head.narrow(1, 0, end - source.first_query).transpose(0, 1));
   return std::exchange(source.gradient, {}).view(pass.norm.unit.sizes());
 }
 
-// The gradients of the null source as a value, and of its score.
+// The gradients of the null source as a value, and of its scores.
 std::pair<at::Tensor, at::Tensor> gradients_of_null(const ReadoutBackwardPass& pass, const ReaderRecord& reader) {
-  // Both terms of the score's gradient take the same rounded weights, since they nearly cancel.
+  const int64_t heads = pass.null_score.size(0);
+  // Both terms of a score's gradient take the same rounded weights, since they nearly cancel.
   const at::Tensor weights = pass.null_score.sub(reader.logsumexp).exp_().to(pass.null.scalar_type());
-  const at::Tensor value =
-      matmul_aten("readout backward: null source", weights.unsqueeze(0), matrix_of(reader.gradient), at::kFloat)[0];
-  const at::Tensor score = value.mul(pass.null).sum().sub_(reader.mix_dots.mul(weights).sum()).view(1);
+  const at::Tensor products =
+      matmul_aten("readout backward: null source", weights.t(), matrix_of(reader.gradient), at::kFloat);
+  // Each head keeps its own slice of its row.
+  const at::Tensor value = products.view({heads, heads, -1}).diagonal().t().flatten();
+  const at::Tensor score = value.mul(pass.null).view({heads, -1}).sum(1).sub_(reader.mix_dots.mul(weights).sum(0));
   if (!reader.gate.defined()) return {value, score};
   return {value.mul(reader.gate), score.mul(reader.gate)};
 }

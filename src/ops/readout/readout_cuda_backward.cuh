@@ -87,7 +87,6 @@ DEPTHROUTE_DEVICE void run(const FinishSource& op, const Block<F>& block, Staged
   const Gathering& source = op.source;
   block.each_token([&](int64_t token) {
     const int64_t start = token * block.grid.width;
-    const float scale = op.inverse_rms[token];
     auto row = kept_row(block);
     block.each_turn([&](int64_t column, bool active, bool is_first) {
       Values sums[1] = {op.has_far_gradient && active ? block.load(source.gradient, start + column) : Values{}};
@@ -95,15 +94,20 @@ DEPTHROUTE_DEVICE void run(const FinishSource& op, const Block<F>& block, Staged
       if (active) row.set(column, sums[0]);
     });
     sync_block();
+    if (op.product_gradients == nullptr) {
+      return block.each_column([&](int64_t column) { block.store(source.gradient, start + column, row.get(column)); });
+    }
 
     // A score is a product times the inverse RMS, and through the RMS it draws the source toward zero.
+    const float scale = op.inverse_rms[token];
     const int64_t first_score = token * source.score_stride;
     float along = 0;
     DEPTHROUTE_ROLLED for (int column = thread_index(); column < source.score_stride; column += block.grid.threads) {
-      const int reader = column - op.first_column;
+      const int reader = column % op.head_columns - op.first_column;
+      const int64_t place = first_score + column - op.first_column;
       const bool reads = reader >= 0 && reader < op.reader_count;
-      const float gradient = reads ? source.score_gradients[first_score + reader] * scale : 0;
-      if (reads) along += gradient * source.scores[first_score + reader];
+      const float gradient = reads ? source.score_gradients[place] * scale : 0;
+      if (reads) along += gradient * source.scores[place];
       store_one(block.grid.type, op.product_gradients, first_score + column, gradient);
     }
     const float shrink = block.mean_of(block.sum(along) * scale);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ops/autograd.h"
+#include "ops/cuda/call.h"
 #include "ops/norm/norm_call.h"
 #include "ops/readout/readout_groups.h"
 
@@ -13,10 +14,11 @@ namespace depthroute::ops::cuda {
 
 struct SourceRecord {
   at::Tensor values;   // [tokens, width]
-  at::Tensor queries;  // its readers', and a few around them to make the products aligned
+  at::Tensor queries;  // for each head its readers', and a few around them to make the products aligned
   at::Tensor scores;   // [tokens, queries]
   at::Tensor inverse_rms;
-  int64_t first_query = 0;
+  int64_t heads = 1;
+  int64_t first_query = 0;  // the reader of each head's first column
   int64_t first_reader = 0;
   int64_t end_reader = 0;
 
@@ -26,6 +28,11 @@ struct SourceRecord {
   int64_t first_far_reader = 0;
 
   int columns() const { return static_cast<int>(scores.size(1)); }
+  int head_columns() const { return columns() / static_cast<int>(heads); }
+  // A launch that takes each head of each token as a token.
+  Call call_by_head(const char* name) const {
+    return {name, values.device(), values.scalar_type(), values.size(0) * heads, values.size(1) / heads};
+  }
 };
 
 struct ReaderRecord {

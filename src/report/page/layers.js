@@ -1,7 +1,6 @@
 // Mixing weights and gradients, by layer and over training.
 
-const MIXING_NAMES = { value_mix: "value mix", hidden_mix: "hidden mix", depth_average: "depth average", query_norm: "query norm" };
-const mixingName = (kind) => MIXING_NAMES[kind] ?? kind;
+const mixingName = (kind) => kind.replaceAll("_", " ");
 const termName = (term) => (term === "mlp" ? "MLP" : term);
 const recorded = (rows) => rows.filter((row) => row.history.length > 0);
 const byVariant = (rows, show) => chooser("Variant", rows.map((row) => [row.variant, row]), show);
