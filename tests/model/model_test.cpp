@@ -30,7 +30,10 @@ class Models : public EveryBuild {
     model.initialize(3);
     const at::NoGradGuard no_gradients;
     for (const Parameter& parameter : model.weights().parameters()) {
-      if (!parameter.spec.start.empty()) parameter.value.add_(normal(parameter.spec.shape, at::kFloat, 0.2));
+      const TensorSpec& spec = parameter.spec;
+      // A matrix moves its outputs as far as the others move. Mixing weights far from their start magnify any rounding.
+      const double deviation = spec.precision == Precision::compute ? 0.2 / std::sqrt(spec.shape[1]) : 0.2;
+      if (!spec.start.empty()) parameter.value.add_(normal(spec.shape, at::kFloat, deviation));
     }
     return model;
   }

@@ -1,4 +1,6 @@
 #include "dense_and_value_ops.h"
+#include "ops/gelu/gelu.h"
+#include "ops/linear/linear.h"
 #include "support/scratch.h"
 
 namespace depthroute::testing {
@@ -17,6 +19,31 @@ TEST_P(DenseAndValueOps, DenseMixRefusesWeightsOfAnotherShape) {
   const ops::Norm none = {{}, 0, at::kFloat};
   EXPECT_THAT([&] { ops::dense_mix(states, placed(normal({3, 2}, at::kFloat)), {none}); }, fails_with("the weights"));
   EXPECT_THAT([&] { ops::dense_mix(states, placed(normal({3, 2}, at::kFloat)), {none, none}); }, fails_with("1 or 4"));
+}
+
+TEST_P(DenseAndValueOps, ExactGeluAgreesWithAten) {
+  for (const double deviation : {0.01, 1.0, 3.0, 1000.0}) {
+    expect_agreement({normal({between(1, 600), between(1, 80)}, dtype(), deviation)},
+                     [](const Tensors& x, at::ScalarType) { return Tensors{ops::exact_gelu(x[0])}; });
+  }
+}
+
+TEST_P(DenseAndValueOps, EachPartOfAWeightMayHaveItsOwnInput) {
+  for (int trial = 0; trial < 4; ++trial) {
+    const std::vector<int64_t> shape = {2, between(1, 90), columns(1, 70)};
+    const std::vector<int64_t> heights = {between(1, 70), between(1, 40), between(1, 40)};
+    const at::Tensor matrix = normal({heights[0] + heights[1] + heights[2], shape[2]}, dtype()).to(at::kFloat);
+    // A weight's parts must be leaves of their own, so the runs' gradients are collected here.
+    std::vector<Tensors> runs;
+    expect_agreement({normal(shape, dtype()), normal(shape, dtype())}, [&](const Tensors& x, at::ScalarType) {
+      Tensors& parts = runs.emplace_back(beside(x[0], matrix).split_with_sizes(heights));
+      for (at::Tensor& part : parts) part = part.tensor_data().requires_grad_();
+      return Tensors{ops::linear_by_part({x[0], x[1], x[0]}, ops::Weight(parts))};
+    });
+    for (size_t part = 0; part < heights.size(); ++part) {
+      EXPECT_TRUE(is_near(runs.front()[part].grad().cpu(), runs.back()[part].grad(), tolerance()));
+    }
+  }
 }
 
 TEST_P(DenseAndValueOps, ValueEmbeddingAgreesWithItsTwin) {

@@ -137,6 +137,13 @@ TEST_P(Readout, AgreesWithSeveralHeads) {
   }
 }
 
+// At this width a head is whole panels on every instruction set, and so gets a product of its own.
+TEST_P(Readout, AgreesWithWideHeads) {
+  Chain chain = random_chain(19, 75, 3 * 64);
+  chain.heads = 3;
+  expect_chain_agrees(chain, random_inputs(chain));
+}
+
 TEST_P(Readout, AgreesOverManyReadouts) {
   const Chain chain = random_chain(67, 19, 22);
   expect_chain_agrees(chain, random_inputs(chain));

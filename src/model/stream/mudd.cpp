@@ -1,8 +1,6 @@
 // MUDDFormer's multiway dynamic dense connections. After each layer, a small MLP weighs the outputs of all layers so
 // far, token by token, in four ways: for the next layer's queries, keys and values, and for its residual stream.
 
-#include <ATen/ops/gelu.h>
-
 #include <array>
 #include <cmath>
 
@@ -13,6 +11,7 @@
 #include "model/stream/pathway.h"
 #include "ops/bias/bias.h"
 #include "ops/dense_mix/dense_mix.h"
+#include "ops/gelu/gelu.h"
 #include "ops/linear/linear.h"
 
 namespace depthroute {
@@ -61,7 +60,7 @@ class MuddPass final : public StreamPass {
     if (!ends_layer) return {step.normed};
 
     const DenseConnection& connection = connections_[done / 2 - 1];
-    const at::Tensor hidden = at::gelu(ops::linear(step.normed, weights_.matrix(connection.w1)));
+    const at::Tensor hidden = ops::exact_gelu(ops::linear(step.normed, weights_.matrix(connection.w1)));
     const at::Tensor mix =
         ops::add_bias(ops::linear(hidden, weights_.matrix(connection.w2), at::kFloat), weights_[connection.bias]);
     states_.push_back(stream_);

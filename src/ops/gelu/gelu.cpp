@@ -33,4 +33,18 @@ at::Tensor gelu(const at::Tensor& input, const at::Tensor& bias) {
   return output;
 }
 
+at::Tensor exact_gelu(const at::Tensor& input) {
+  if (!cpu::has_kernels_for(input)) return at::gelu(input);
+  const auto apply = [rows = input.contiguous()](const at::Tensor& gradient) {
+    at::Tensor result = cpu::buffer_like(rows);
+    cpu::launch(cpu::ExactGelu{cpu::row_count(rows), rows.size(-1), cpu::rows_of(rows), cpu::rows_of(gradient),
+                               cpu::rows_of(result)});
+    return result;
+  };
+  at::Tensor output = apply({});
+  record("exact_gelu", {input}, {output},
+         [apply](const Tensors& gradients) { return Tensors{apply(gradients[0].contiguous())}; });
+  return output;
+}
+
 }  // namespace depthroute::ops

@@ -8,4 +8,7 @@ namespace depthroute::ops {
 at::Tensor gelu(const at::Tensor& input, const at::Tensor& bias);
 at::Tensor gelu_plain(const at::Tensor& input, const at::Tensor& bias);
 
+// x · Φ(x), with the normal distribution itself. Its twin is at::gelu.
+at::Tensor exact_gelu(const at::Tensor& input);
+
 }  // namespace depthroute::ops

@@ -52,6 +52,24 @@ class GeluRow {
   Scratch exps_;
 };
 
+// The normal distribution Φ and its density. The tail is Abramowitz and Stegun's 26.2.17, which is within 1e-7.
+DEPTHROUTE_INLINE VecPair normal_distribution(Vec x) {
+  const Vec density = power_of_two(x * x * (-kLog2E / 2)) * 0.3989422804F;
+  const Vec t = 1.0F / (1.0F + 0.2316419F * maximum(x, -x));
+  const Vec tail =
+      density * t * (0.319381530F + t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
+  return {x < 0.0F ? tail : 1.0F - tail, density};
+}
+
+template <typename T>
+void exact_gelu_row(const T* input, const T* gradient, T* result, int64_t width) {
+  for_vectors(width, [=](int64_t i, int64_t count) {
+    const Vec x = load(input + i, count);
+    const auto [below, density] = normal_distribution(x);
+    store(result + i, gradient != nullptr ? load(gradient + i, count) * (below + x * density) : x * below, count);
+  });
+}
+
 }  // namespace
 }  // namespace DEPTHROUTE_ISA
 
@@ -76,6 +94,17 @@ void GeluBackward::run<kIsa>() const {
       for (int64_t token = begin; token < end; ++token) {
         gelu.read(row<T>(input, token));
         gelu.backward(row<T>(output_gradient, token), row<T>(input_gradient, token), sums);
+      }
+    });
+  });
+}
+
+template <>
+void ExactGelu::run<kIsa>() const {
+  with_type(input.type, [&]<typename T>() {
+    RowTasks(tokens, width).run([&](int64_t begin, int64_t end) {
+      for (int64_t token = begin; token < end; ++token) {
+        exact_gelu_row(row<T>(input, token), row<T>(output_gradient, token), row<T>(result, token), width);
       }
     });
   });

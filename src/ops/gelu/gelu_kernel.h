@@ -30,4 +30,17 @@ struct GeluBackward {
   void run() const;
 };
 
+// Writes the function, or if there is an output's gradient, the input's.
+struct ExactGelu {
+  int64_t tokens;
+  int64_t width;
+  Rows input;
+  Rows output_gradient;
+  Rows result;
+
+  Cost cost() const { return {"exact gelu, both ways", 0, tokens * width * bytes_in(input, output_gradient, result)}; }
+  template <Isa>
+  void run() const;
+};
+
 }  // namespace depthroute::ops::cpu

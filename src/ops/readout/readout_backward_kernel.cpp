@@ -2,6 +2,7 @@
 #include "ops/cpu/tile.h"
 #include "ops/norm/norm_rows.h"
 #include "ops/readout/gatherer.h"
+#include "ops/readout/query_slices.h"
 
 namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
@@ -23,7 +24,10 @@ template <typename T>
 class SourceBackward {
  public:
   SourceBackward(const ReadoutBackward& op, float* query_sums) : op_(op), query_sums_(query_sums) {
-    pack_columns<T>(row<T>(op.born.queries, 0), op.born.queries.stride, width_, query_count_, queries_.panels);
+    for (int64_t slice = 0; slice < slices_.count; ++slice) {
+      pack_columns<T>(row<T>(op.born.queries, 0) + slices_.offset(slice), slices_.stride, slices_.width,
+                      slices_.queries, queries_.panels.from(slice * slices_.width, 0));
+    }
   }
 
   // Interleaves prepare(token), the norm's backward pass, so that its waits for memory overlap the arithmetic here.
@@ -32,9 +36,12 @@ class SourceBackward {
     for (int64_t offset = 0; offset < count; offset += kLanes)
       propagate_lanes(first, offset, lesser(kLanes, count - offset), prepare);
     const Rows& values = op_.born.source.values;
-    multiply<T>(Left::of(products(), kTileTokens),
-                right_columns(row<T>(values, first), values.stride, width_, count, values_),
-                {query_count_, width_, words_for<T>(count)}, {query_sums_, width_}, Write::add);
+    const Right columns = right_columns(row<T>(values, first), values.stride, width_, count, values_);
+    for (int64_t slice = 0; slice < slices_.count; ++slice) {
+      multiply<T>(Left::of(products() + slice * kTileTokens, slices_.count * kTileTokens),
+                  columns.from(slice * slices_.width, 0), {slices_.queries, slices_.width, words_for<T>(count)},
+                  {query_sums_ + slices_.offset(slice), slices_.stride}, Write::add);
+    }
   }
 
  private:
@@ -47,9 +54,13 @@ class SourceBackward {
       prefetch_for(token);
       return sums_.data() + (token - first) * width_;
     });
-    const Vec shrinks = scale_score_gradients(first, offset);
-    multiply<T>(Left::of(product_columns_.panels), queries_.panels, {count, width_, words_for<T>(query_count_)},
-                {sums_.data(), width_}, Write::add);
+    Vec shrinks{};
+    for (int64_t slice = 0; slice < slices_.count; ++slice) {
+      const int64_t column = slice * slices_.width;
+      shrinks += scale_score_gradients(first, offset, slice);
+      multiply<T>(Left::of(product_columns_.panels), queries_.panels.from(column, 0),
+                  {count, slices_.width, words_for<T>(slices_.queries)}, {sums_.data() + column, width_}, Write::add);
+    }
     for (int64_t i = 0; i < count; ++i) finish(first + i, sums_.data() + i * width_, shrinks[i]);
   }
 
@@ -63,15 +74,16 @@ class SourceBackward {
     }
   }
 
-  // A score is product · inverse RMS. This writes the products' gradients in both layouts, and returns the rate at
-  // which the RMS draws each token's source toward zero.
-  Vec scale_score_gradients(int64_t first, int64_t offset_in_tile) const {
+  // A score is product · inverse RMS. This writes one slice's products' gradients in both layouts, and returns the rate
+  // at which the RMS draws each token's source toward zero.
+  Vec scale_score_gradients(int64_t first, int64_t offset_in_tile, int64_t slice) const {
     const ScoreTable& scores = op_.born.source.scores;
     const Vec scale = load(op_.born.inverse_rms + first);
     Vec along{};
-    for (int64_t word = 0; word < words_for<T>(query_count_); ++word) {
+    for (int64_t word = 0; word < words_for<T>(slices_.queries); ++word) {
       Vec gradients[2] = {};
-      for (int64_t i = 0, query = word * kDepth<T>; i < kDepth<T> && query < query_count_; ++i, ++query) {
+      for (int64_t i = 0; i < kDepth<T> && word * kDepth<T> + i < slices_.queries; ++i) {
+        const int64_t query = (word * kDepth<T> + i) * slices_.count + slice;
         const int64_t offset = score_offset(scores, first, query);
         gradients[i] = load(op_.score_gradients + offset) * scale;
         along += gradients[i] * load(scores.data + offset);
@@ -99,9 +111,10 @@ class SourceBackward {
   int64_t query_count_ = op_.born.query_count;
   GatheringSource source_ = {op_.born.source, op_.score_gradients, {}};
   Gatherer<T, 1> gatherer_{&source_, 1, op_.near_readers, op_.near_count, width_, op_.heads};
-  PanelScratch<T> queries_{width_, query_count_};
+  QuerySlices slices_{op_.born, width_, op_.heads};
+  PanelScratch<T> queries_{width_, slices_.queries};
   PanelScratch<T> values_{width_, kTileTokens};
-  PanelScratch<T> product_columns_{kLanes, query_count_};
+  PanelScratch<T> product_columns_{kLanes, slices_.queries};
   Scratch product_space_{query_count_ * kTileTokens};
   Scratch sums_{kLanes * width_};
 };

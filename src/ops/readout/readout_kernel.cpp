@@ -2,6 +2,7 @@
 #include "ops/cpu/tile.h"
 #include "ops/norm/norm_rows.h"
 #include "ops/readout/mixing.h"
+#include "ops/readout/query_slices.h"
 
 namespace depthroute::ops::cpu {
 inline namespace DEPTHROUTE_ISA {
@@ -59,18 +60,25 @@ class SoftmaxMixer : public Mixer<T> {
 template <typename T>
 class Scorer {
  public:
-  Scorer(const NewSource& born, int64_t width, float eps)
-      : born_(born),
-        width_(width),
-        eps_(eps),
-        queries_(left_rows(row<T>(born.queries, 0), born.queries.stride, born.query_count, width, query_space_)) {}
+  Scorer(const NewSource& born, int64_t width, int64_t heads, float eps)
+      : born_(born), width_(width), eps_(eps), slices_(born, width, heads) {
+    for (int64_t slice = 0; slice < slices_.count && !rows_are_words<T>(slices_.width); ++slice) {
+      pack_rows<T>(stored_queries(slice), slices_.stride, slices_.queries, slices_.width, packed_queries(slice));
+    }
+  }
 
   void score(int64_t first, int64_t count) const {
     const Rows& values = born_.source.values;
     float* scores = born_.source.scores.data + score_offset(born_.source.scores, first, 0);
     pack_rows<T>(row<T>(values, first), values.stride, count, width_, tile_.panels);
-    multiply<T>(queries_, tile_.panels, {born_.query_count, round_up(count, kLanes), words_for<T>(width_)},
-                {scores, kTileTokens}, Write::replace);
+    const int64_t slice_words = words_for<T>(slices_.width);
+    for (int64_t slice = 0; slice < slices_.count; ++slice) {
+      const Left queries = rows_are_words<T>(slices_.width) ? Left::of(stored_queries(slice), slices_.stride)
+                                                            : Left::of(packed_queries(slice));
+      multiply<T>(queries, tile_.panels.from(0, slice * slice_words),
+                  {slices_.queries, round_up(count, kLanes), slice_words},
+                  {scores + slice * kTileTokens, slices_.count * kTileTokens}, Write::replace);
+    }
     for (int64_t i = 0; i < count; i += kLanes) {
       const float* words = tile_.panels.from(i / kPanel * kPanel, 0).data + i % kPanel;
       const Vec scale = 1.0F / square_root(column_squares(words) / static_cast<float>(width_) + eps_);
@@ -83,6 +91,11 @@ class Scorer {
   }
 
  private:
+  const T* stored_queries(int64_t slice) const { return row<T>(born_.queries, 0) + slices_.offset(slice); }
+  Panels packed_queries(int64_t slice) const {
+    return query_space_.panels.from(slice * round_up(slices_.queries, kPanel), 0);
+  }
+
   // In a panel each token has a lane, so no sum across lanes is needed.
   Vec column_squares(const float* words) const {
     Vec sums[4] = {};
@@ -98,9 +111,9 @@ class Scorer {
   NewSource born_;
   int64_t width_;
   float eps_;
-  PanelScratch<T> query_space_{born_.query_count, width_};
+  QuerySlices slices_;
+  PanelScratch<T> query_space_{slices_.count * round_up(slices_.queries, kPanel), slices_.width};
   PanelScratch<T> tile_{kTileTokens, width_};
-  Left queries_;
 };
 
 template <typename T>
@@ -120,7 +133,7 @@ void mix_for_group(const MixSources& op, int64_t begin, int64_t end) {
 template <typename T>
 void read_out(const Readout& op, int64_t begin, int64_t end) {
   const int64_t width = op.norm.width;
-  const Scorer<T> scorer(op.born, width, op.norm.eps);
+  const Scorer<T> scorer(op.born, width, op.heads, op.norm.eps);
   const SoftmaxMixer<T> mixer(op.sources, op.source_count, 1, op.adds_total, width, op.heads);
   const Scratch sum(width);
   const Scratch totals(2 * width);

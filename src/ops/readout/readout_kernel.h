@@ -70,7 +70,7 @@ struct Readout {
 
   Cost cost() const {
     const int64_t elements = norm.tokens * norm.width;
-    return {"readout and norm", 2 * elements * (born.query_count + source_count),
+    return {"readout and norm", 2 * elements * (born.query_count / heads + source_count),
             norm.cost().bytes + elements * (source_count * bytes_in(norm.normed) + bytes_in(mix.values))};
   }
   template <Isa>
@@ -129,7 +129,7 @@ struct ReadoutBackward {
     const int64_t per_element =
         near_count * bytes_in(norm.unit) +
         bytes_in(reader.gradient, reader.gradient, born.source.values, far_gradient, source_gradient);
-    return {"readout and norm backward", 4 * elements * (born.query_count + near_count),
+    return {"readout and norm backward", 4 * elements * (born.query_count / heads + near_count),
             norm.cost().bytes + elements * per_element};
   }
   template <Isa>
