@@ -7,12 +7,14 @@
   PATHWAY(mhc)                       \
   PATHWAY(gated_residual)            \
   PATHWAY(denseformer)               \
+  PATHWAY(mudd)                      \
   PATHWAY(hidden_residual)           \
   PATHWAY(late_skip)                 \
   PATHWAY(resformer)                 \
   PATHWAY(resformer_plus)            \
   PATHWAY(resformer_dense)           \
   PATHWAY(svformer)                  \
+  PATHWAY(value_embedding)           \
   PATHWAY(neutreno)                  \
   PATHWAY(cla)                       \
   PATHWAY(query_residual)            \

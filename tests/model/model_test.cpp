@@ -30,7 +30,10 @@ class Models : public EveryBuild {
     model.initialize(3);
     const at::NoGradGuard no_gradients;
     for (const Parameter& parameter : model.weights().parameters()) {
-      if (!parameter.spec.start.empty()) parameter.value.add_(normal(parameter.spec.shape, at::kFloat, 0.2));
+      const TensorSpec& spec = parameter.spec;
+      // A matrix moves its outputs as far as the others move. Mixing weights far from their start magnify any rounding.
+      const double deviation = spec.precision == Precision::compute ? 0.2 / std::sqrt(spec.shape[1]) : 0.2;
+      if (!spec.start.empty()) parameter.value.add_(normal(spec.shape, at::kFloat, deviation));
     }
     return model;
   }
@@ -185,6 +188,9 @@ TEST(Model, RefusesOptionsThatDoNotFit) {
   EXPECT_THAT(building("resformer:layers=early"), fails_with("is not all, late"));
   EXPECT_THAT(building("delta-block:blocks=0"), fails_with("the nearest valid value is 1"));
   EXPECT_THAT(building("delta:heads=4"), fails_with("the nearest valid value below it is 2"));
+  ModelConfig narrow = config_of("value-embedding");
+  narrow.width = 8;
+  EXPECT_THAT([&] { validate(narrow); }, fails_with("the width is only 8"));
   EXPECT_THAT(building("cla:share=6"), fails_with("the nearest valid value is 5"));
   EXPECT_THAT(building("delta:partial=true"), fails_with("needs sources=blocks"));
   EXPECT_THAT(building("attnres:gate=true"), fails_with("needs read=add"));

@@ -128,13 +128,20 @@ TEST_P(Readout, AgreesWithSeveralHeads) {
   for (int trial = 0; trial < 8; ++trial) {
     const int64_t heads = trial == 0 ? 19 : between(2, 5);
     Chain chain =
-        random_chain(between(1, 20), between(1, trial % 2 == 0 ? 150 : 32), heads * between(1, trial < 4 ? 9 : 70));
+        random_chain(between(1, 20), between(1, trial % 2 == 0 ? 150 : 32), heads * columns(1, trial < 4 ? 9 : 70));
     chain.heads = heads;
     const Tensors inputs = random_inputs(chain);
     expect_chain_agrees(chain, inputs);
     const at::NoGradGuard no_gradients;
     expect_outputs_agree(chain, inputs);
   }
+}
+
+// At this width a head is whole panels on every instruction set, and so gets a product of its own.
+TEST_P(Readout, AgreesWithWideHeads) {
+  Chain chain = random_chain(19, 75, 3 * 64);
+  chain.heads = 3;
+  expect_chain_agrees(chain, random_inputs(chain));
 }
 
 TEST_P(Readout, AgreesOverManyReadouts) {
