@@ -81,7 +81,8 @@ at::Tensor random_rows(const RunPlan& plan, int64_t seed) {
 double training_flops_per_token(const ModelConfig& model, int64_t length) {
   int64_t multiplied = 0;
   for (const TensorSpec& tensor : tensor_table(model)) {
-    if (tensor.precision == Precision::compute && !tensor.only_looked_up) multiplied += tensor.elements();
+    const bool is_multiplied = tensor.precision == Precision::compute && !tensor.only_looked_up;
+    if (is_multiplied && tensor.role == TensorRole::backbone) multiplied += tensor.elements();
   }
   // Two products with half the row, on average.
   const int64_t attended = model.layers * model.heads * model.head_width * length;

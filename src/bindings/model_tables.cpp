@@ -28,6 +28,10 @@ Json own_config(const ModelConfig& config) {
 
 std::string describe_model(const std::string& text) {
   const ModelConfig config = parse_config(text);
+  for (const TensorSpec& spec : tensor_table(config)) {
+    require(spec.role != TensorRole::pathway || !spec.start.empty(), "the Hugging Face class does not run '",
+            config.variant.short_name(), "', whose pathway has matrices of its own; use the depthroute program");
+  }
   const std::vector<TensorSpec> of_stream = make_stream_pathway(config)->tensors();
   const Weights shapes(tensor_table(config), {.device = at::kMeta});
   StoredTensors tensors;

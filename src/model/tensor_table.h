@@ -42,6 +42,8 @@ struct TensorSpec {
   std::optional<double> deviation = {};
   // The backbone's tensor that it starts as when it is added to a trained model, if any.
   std::string retrofit_copies = {};
+  // With these it is instead cut into as many pieces, and each has that tensor times its factor added to it.
+  std::vector<float> retrofit_factors = {};
 
   int64_t elements() const;
 };

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "model/stream/pathway.h"
 
 namespace depthroute {
 namespace {
@@ -79,6 +80,15 @@ struct StoredModel {
   Variant wanted;
 };
 
+void copy_from_backbone(const StoredModel& stored, const Parameter& added) {
+  const std::vector<float>& factors = added.spec.retrofit_factors;
+  const at::Tensor pieces = added.value.view({std::max<int64_t>(1, std::ssize(factors)), -1});
+  if (!stored.holds({added.spec.retrofit_copies, {pieces.size(1)}, TensorRole::backbone})) return;
+  const at::Tensor& source = stored.tensors.at(added.spec.retrofit_copies);
+  if (factors.empty()) pieces.copy_(source);
+  for (int64_t i = 0; i < std::ssize(factors); ++i) pieces[i].add_(source.to(at::kFloat), factors[i]);
+}
+
 // Why adding a pathway to a model without one of its sort changes the logits.
 std::string advise(const StoredModel& stored, Sort sort, const PathwayChoice& choice) {
   // A form without tensors would keep the logits only by being the baseline for good.
@@ -103,6 +113,11 @@ std::optional<std::string> plan_pathway(const StoredModel& stored, Sort sort, co
 
   for (const TensorSpec& spec : stored.added_by(sort, after)) {
     if (stored.can_lend(sort, *after, spec)) return concat("the model has some of its tensors, such as ", spec.name);
+  }
+  const auto make_stream = after->definition->make_stream;
+  if (stored.config.traits().layer_norm && make_stream &&
+      make_stream(after->options, stored.config)->replaces_norms()) {
+    return concat(quoted_name(sort, after), " replaces the model's LayerNorms, and has no mean or bias of its own");
   }
   const LogitChange change = logit_change(*after);
   retrofit.change = std::max(retrofit.change, change);
@@ -146,9 +161,7 @@ StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfi
       if (stored.can_lend(sort, *choice, spec)) continue;
       const Parameter added{with_retrofit_start(*choice, spec), at::empty(spec.shape, at::kFloat)};
       initialize(added, /*seed=*/0, config.init_std);
-      if (stored.holds({spec.retrofit_copies, spec.shape, TensorRole::backbone})) {
-        added.value.copy_(stored.tensors.at(spec.retrofit_copies));
-      }
+      copy_from_backbone(stored, added);
       stored.tensors[spec.name] = added.value;
     }
   }

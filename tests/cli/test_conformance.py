@@ -19,13 +19,19 @@ Run = Callable[..., CompletedProcess[str]]
 CASES = Path(__file__).resolve().parent.parent / "fixtures" / "conformance"
 ALL = sorted(folder.name for folder in CASES.iterdir() if folder.is_dir())
 RECIPES = sorted(f"../recipes/{file.parent.name}" for file in CASES.glob("../recipes/*/case.json"))
-WITH_STEP = sorted(file.parent.name for file in CASES.glob("*/step.f32"))
+RIVALS = sorted(f"../rivals/{file.parent.name}" for file in CASES.glob("../rivals/*/case.json"))
+ALL += RIVALS
+WITH_STEP = [name for name in ALL if (CASES / name / "step.f32").exists()]
 QUICK = [
     "attnres_blocks-2_and_svformer",
     "authors-delta-null-gate",
     "authors-delta-block",
     "delta_and_resformer-learnable",
     "resformer-sparse",
+    "../rivals/gated-residual",
+    "../rivals/mhc",
+    "../rivals/mudd_and_resformer",
+    "../rivals/value-embedding",
     "transformers-gpt2",
     "transformers-llama3-rope",
     "transformers-qwen2",
@@ -155,7 +161,7 @@ def test_float16(depthroute: Run) -> None:
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [*((name, "float32") for name in QUICK[:4] + RECIPES[-1:]), (QUICK[3], "bfloat16")]
+    ("name", "dtype"), [*((name, "float32") for name in QUICK[:4] + QUICK[5:9] + RECIPES[-1:]), (QUICK[3], "bfloat16")]
 )
 def test_emulated_cuda_kernels(emulated: Run, tmp_path: Path, name: str, dtype: str) -> None:
     Case(emulated, name, dtype).check(tmp_path / "run")

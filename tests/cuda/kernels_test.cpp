@@ -12,6 +12,7 @@
 #include "ops/heads/heads.h"
 #include "ops/loss/loss.h"
 #include "ops/readout/readout.h"
+#include "ops/stream_ops.h"
 #include "ops/sum/sum.h"
 #include "ops/swiglu/swiglu.h"
 #include "ops/twins.h"
@@ -142,6 +143,17 @@ TEST_P(CudaKernels, EveryKernel) {
                                                            "swiglu",
                                                            "swiglu backward",
                                                            "softmax and loss"}));
+}
+
+using CudaStreams = StreamOps;
+INSTANTIATE_TEST_SUITE_P(On, CudaStreams, ::testing::ValuesIn(CudaStreams::cuda_builds()), CudaStreams::name);
+
+// And this: rows wider than a block, with vectors and without, and more tokens than one block's threads.
+TEST_P(CudaStreams, EveryKernel) {
+  for (const Shape& shape : std::vector<Shape>{{2, 4, 520, 3}, {2, 5, 67, 2}, {on_gpu() ? 3000 : 66, 2, 8, 2}}) {
+    check_hyper_connections(shape, /*mixes=*/true);
+    check_gated_residual(shape);
+  }
 }
 
 // And this.

@@ -58,6 +58,14 @@ def gradients(model, **inputs):
     return {name: tensor.grad for name, tensor in model.named_parameters() if tensor.grad is not None}
 
 
+@pytest.mark.parametrize("variant", ["mhc", "gated-residual", "mudd", "value-embedding"])
+def test_the_rivals_are_refused_by_name(variant):
+    with pytest.raises(RuntimeError, match=f"does not run '{variant}'"):
+        load(f"../rivals/{variant}")
+    with pytest.raises(RuntimeError, match=f"does not run '{variant}'"):
+        retrofit(load("transformers-qwen3"), variant)
+
+
 @pytest.mark.parametrize("case", ALL)
 def test_conformance(case):
     model, expected = load(case), recorded(case)

@@ -105,7 +105,9 @@ TEST_P(Retrofits, ChangeTheLogitsOnlyWhereTheySaySo) {
 TEST_P(Retrofits, KeepTheLogitsWhereverThereAreTensorsToStart) {
   for (const PathwayDefinition& pathway : pathway_table()) {
     const bool adds_tensors = count_parameters(plan_for(pathway.name).model) > count_parameters(config);
-    EXPECT_EQ(retrofit(pathway.name).change != LogitChange::expected, adds_tensors) << pathway.name;
+    const bool loses_layer_norms = pathway.name == "gated-residual" && GetParam() == Backbone::gpt2;
+    EXPECT_EQ(retrofit(pathway.name).change != LogitChange::expected, adds_tensors && !loses_layer_norms)
+        << pathway.name;
   }
 }
 
@@ -182,6 +184,19 @@ TEST_P(Retrofits, LearnWithTheBackboneFrozen) {
         }
       }
     }
+  }
+}
+
+TEST_P(Retrofits, SetTheStreamsApart) {
+  for (const auto& [name, tensor] : {std::pair("mhc", "attn_hc.base"), std::pair("identity-hc", "attn_hc.base"),
+                                     std::pair("gated-residual", "attn_hyper_connection.block_inject_weight.weight")}) {
+    const RunPlan plan = plan_for(name);
+    Trainer trainer(starting_model(plan), plan.settings);
+    while (trainer.steps_done() < plan.settings.schedule.steps) trainer.step(rows);
+    // The weights with which the second layer writes to two of the streams.
+    const at::Tensor& writes = trainer.model().weights()[layer_tensor(1, tensor)];
+    const int64_t first = writes.dim() == 1 ? 4 : 0;
+    EXPECT_GT(writes[first].sub(writes[first + 3]).abs().max().item<double>(), 1e-3) << name;
   }
 }
 

@@ -48,7 +48,12 @@ class GatedResidual final : public StreamPathway {
     };
     for (int64_t sublayer = 0; sublayer <= sublayers_; ++sublayer) {
       const std::string name = prefix(sublayer);
-      specs.push_back({name + kGainOffset, {all}, TensorRole::pathway, {0}});
+      specs.push_back({.name = name + kGainOffset,
+                       .shape = {all},
+                       .role = TensorRole::pathway,
+                       .start = {0},
+                       .retrofit_copies = replaced_gain(sublayer),
+                       .retrofit_factors = gain_factors()});
       add_matrix(name + kGateDown, rank_, all);
       if (sublayer < sublayers_) add_matrix(name + kInject, streams_, all, /*follows=*/true);
       add_matrix(name + kGateUp, all, rank_);
@@ -66,6 +71,10 @@ class GatedResidual final : public StreamPathway {
     }
   }
 
+  int64_t kept_bytes(const ModelConfig& config, int64_t element_bytes) const override {
+    return StreamPathway::kept_bytes(config, element_bytes) + stored_stream_bytes(config, streams_);
+  }
+
   std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
                                     at::ScalarType dtype) const override {
     return pass_over_streams(
@@ -78,6 +87,19 @@ class GatedResidual final : public StreamPathway {
   }
 
  private:
+  std::string replaced_gain(int64_t sublayer) const {
+    if (sublayer == sublayers_) return "model.norm.weight";
+    return layer_tensor(sublayer / 2, sublayer % 2 == 0 ? "input_layernorm.weight" : "post_attention_layernorm.weight");
+  }
+
+  // Their mean of 2 undoes a gate of 1/2. They differ, or the streams would get equal gradients and stay equal.
+  std::vector<float> gain_factors() const {
+    std::vector<float> factors(streams_);
+    for (int64_t i = 0; i < streams_; ++i)
+      factors[i] = 1.8F + (0.4F * static_cast<float>(i) / static_cast<float>(streams_ - 1));
+    return factors;
+  }
+
   std::string prefix(int64_t sublayer) const {
     if (sublayer == sublayers_) return "model.hyper_connection_mixer.";
     return layer_tensor(sublayer / 2, sublayer % 2 == 0 ? "attn_hyper_connection." : "mlp_hyper_connection.");
@@ -98,6 +120,7 @@ PathwayDefinition gated_residual_pathway() {
       .summary = "several streams, read through gates that take the place of the norms",
       .options = {streams_option(),
                   {"rank", OptionKind::text, "d/8", "of the gates' matrices; d is the model's width"}},
+      .retrofit = {{.starts = {{kGainOffset, -1}, {kGateUp, 0}, {kInject, 0}}}},
       .make_stream = construct<StreamPathway, GatedResidual>,
   };
 }

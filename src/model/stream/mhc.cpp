@@ -51,6 +51,10 @@ class HyperConnections final : public StreamPathway {
     }
   }
 
+  int64_t kept_bytes(const ModelConfig& config, int64_t element_bytes) const override {
+    return StreamPathway::kept_bytes(config, element_bytes) + stored_stream_bytes(config, streams_);
+  }
+
   std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
                                     at::ScalarType dtype) const override {
     return pass_over_streams(

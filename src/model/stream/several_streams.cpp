@@ -21,7 +21,7 @@ class SeveralStreamsPass final : public StreamPass {
     std::vector<RoutedSource> sources;
     sources.reserve(settings_.count);
     for (int64_t i = 0; i < settings_.count; ++i)
-      sources.push_back({concat("stream ", i + 1), i, shares.select(-1, i)});
+      sources.push_back({concat("stream ", i + 1), i, shares.narrow(-1, i, 1)});
     probe_->on_readout(done, sources);
     return {input};
   }
@@ -44,6 +44,10 @@ class SeveralStreamsPass final : public StreamPass {
 OptionSpec streams_option() { return {"streams", OptionKind::integer, "4", "how many residual streams there are"}; }
 
 int64_t count_streams(const Options& options) { return options.integer_within("streams", 2, ops::kMostStreams); }
+
+int64_t stored_stream_bytes(const ModelConfig& config, int64_t streams) {
+  return config.layers * streams * config.width * static_cast<int64_t>(sizeof(float));
+}
 
 std::unique_ptr<StreamPass> pass_over_streams(const ops::StreamSettings& settings, SublayerRead read) {
   return std::make_unique<SeveralStreamsPass>(settings, std::move(read));

@@ -13,6 +13,8 @@ namespace depthroute {
 
 OptionSpec streams_option();
 int64_t count_streams(const Options& options);
+// For one token: the float32 streams after each layer.
+int64_t stored_stream_bytes(const ModelConfig& config, int64_t streams);
 
 // Gives a sublayer's input, as StreamPass::next does.
 using SublayerRead = std::function<at::Tensor(ops::Streams&, int64_t, const at::Tensor&, const ops::Norm&)>;
