@@ -9,7 +9,7 @@ import pytest
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 SANITIZED_TESTS = "*.EveryKernel/emulated*:*.MoreSourcesThanALaunchCarries/emulated_BFloat16"
-ONE_TEST = "*.EveryKernel/emulated_BFloat16"
+ONE_TEST = "*CudaKernels.EveryKernel/emulated_BFloat16"
 # With at most 32 registers for each thread, 64 running sums cannot stay in them.
 SPILLING_KERNEL = """
 __global__ void __launch_bounds__(1024, 2) crowded(const float* input, float* output, int count) {
@@ -39,7 +39,7 @@ def run_kernel_tests(program, tests, fault=""):
 def test_the_sanitizers_find_nothing(sanitizer):
     result = run_kernel_tests(f"test_cuda_{sanitizer}", SANITIZED_TESTS)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "[  PASSED  ] 4 tests" in result.stdout
+    assert "[  PASSED  ] 7 tests" in result.stdout
 
 
 @pytest.mark.parametrize(

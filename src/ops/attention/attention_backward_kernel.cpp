@@ -47,7 +47,7 @@ class Backward {
             row_dots(gradients + i * gradient_stride, gradient_stride, task_.at<T>(forward.output, first + i, head),
                      forward.output.position_stride, lesser(kLanes, count - i), width_));
     }
-    const int64_t begin = task_.keys_of(first).begin / kKeys * kKeys;
+    const int64_t begin = task_.keys_of(first).begin / kPanel * kPanel;
     const int64_t first_end = task_.keys_of(first).end;
     const int64_t end = first_end + count - 1;
     for (int64_t key = begin; key < end; key += kKeys) {
