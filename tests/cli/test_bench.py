@@ -16,6 +16,12 @@ def test_measures_each_variant_against_the_baseline(depthroute):
     assert delta["relative_memory"] == pytest.approx(delta["peak_memory_bytes"] / baseline["peak_memory_bytes"])
 
 
+def test_a_table_that_is_looked_up_costs_no_flops(depthroute):
+    rows = json.loads(depthroute("bench", *SMALL, "--variants", "value-embedding", "--json").stdout)["variants"]
+    baseline, with_tables = (row["model_gflops"] / row["tokens_per_second"] for row in rows)
+    assert with_tables == pytest.approx(baseline)
+
+
 def test_prints_a_table(depthroute):
     lines = depthroute("bench", *SMALL, "--variants", "svformer", "--recompute").stdout.splitlines()
     assert [line.split()[0] for line in lines[:3]] == ["variant", "baseline", "svformer"]

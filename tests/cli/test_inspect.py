@@ -212,7 +212,9 @@ def test_each_head_of_a_readout_is_measured_by_itself(inspect, model, variant_of
 
 
 def test_mudd_shows_the_bias_of_each_way(inspect, variant_of):
-    mixing = inspect(variant_of("mudd", {"dense.bias": counting, "w2.weight": torch.ones_like}), "--no-removal")["mixing"]
+    mixing = inspect(variant_of("mudd", {"dense.bias": counting, "w2.weight": torch.ones_like}), "--no-removal")[
+        "mixing"
+    ]
     assert mixing["dense_queries"]["embedding"] == [1, 1, 1, 1, None]
     assert mixing["dense_keys"]["layer 2"] == [None, 6, 7, 8, None]
     assert mixing["dense_values"]["layer 1"] == [6, 8, 10, 12, None]
