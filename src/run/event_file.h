@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "run/appended_file.h"
 
 namespace depthroute {
@@ -23,9 +23,11 @@ class EventFile {
   void sync() const { file_.sync(); }
 
  private:
-  void write_event(int64_t step, std::string_view content) const;
-
   AppendedFile file_;
 };
+
+// For the HParams tab: an object of numbers, booleans and text. TensorBoard keeps the first settings that it reads of a
+// run, so they have an event file of their own, which is replaced.
+void write_settings_event(const Path& run, const Json& settings);
 
 }  // namespace depthroute
