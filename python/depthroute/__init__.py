@@ -1,18 +1,27 @@
 """depthroute: language models whose layers read from earlier layers.
 
-Importing it lets transformers open its models. `depthroute.nn`, `depthroute.ops` and `depthroute.hf` load on first use,
-since torch and transformers take seconds to import.
+Importing it lets transformers open its models. All else loads on first use, since torch and transformers take seconds
+to import.
 """
 
 import importlib
 import warnings
 from pathlib import Path
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from . import _library
 from ._import_hook import after_import
 
-__all__ = ["cmake_dir", "hf", "nn", "ops"]
+if TYPE_CHECKING:
+    from . import hf, nn, ops
+    from ._plugins.definition import AttentionPathway, StreamPathway, pathway
+    from ._program import CommandError, run
+
+__all__ = ["AttentionPathway", "CommandError", "StreamPathway", "cmake_dir", "hf", "nn", "ops", "pathway", "run"]
+_HOMES = {
+    **dict.fromkeys(["AttentionPathway", "StreamPathway", "pathway"], "._plugins.definition"),
+    **dict.fromkeys(["CommandError", "run"], "._program"),
+}
 
 
 def cmake_dir() -> Path:
@@ -20,10 +29,11 @@ def cmake_dir() -> Path:
     return _library.FOLDER / "cmake" / "depthroute"
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f".{name}", __name__)
+    module = importlib.import_module(_HOMES.get(name, f".{name}"), __name__)
+    return getattr(module, name) if name in _HOMES else module
 
 
 def _register_with_transformers() -> None:

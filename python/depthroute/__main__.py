@@ -1,6 +1,7 @@
 """`python -m depthroute`: the program, or under torchrun one of its ranks."""
 
 import os
+import signal
 import sys
 
 from . import _launcher, _library
@@ -9,11 +10,24 @@ from . import _launcher, _library
 COMMANDS_FOR_RANKS = ("train", "compare")
 
 
-def main() -> None:
-    words = sys.argv[1:]
+def is_rank_for(words: list[str]) -> bool:
     is_rank = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
-    if not (is_rank and words and words[0] in COMMANDS_FOR_RANKS):
-        return _launcher.main()
+    return is_rank and bool(words) and words[0] in COMMANDS_FOR_RANKS
+
+
+def main() -> None:
+    if is_rank_for(sys.argv[1:]):
+        host()
+    else:
+        _launcher.main()
+
+
+def host() -> None:
+    """Runs the command in this process. The program hands over those that have other ranks, or a --plugin."""
+    words = sys.argv[1:]
+    # Python's own handler would only be heard once the compiled code returned.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.environ.setdefault("DEPTHROUTE_PYTHON", sys.executable)
     # As src/cli/main.cpp does, and before torch loads OpenMP.
     if "OMP_WAIT_POLICY" not in os.environ:
@@ -25,8 +39,12 @@ def main() -> None:
     except ImportError as error:
         sys.exit(f"depthroute: error: {error}")
     from . import _ranks
+    from ._plugins.host import hosting
 
-    sys.exit(_ranks.run(library, words))
+    with hosting():
+        is_rank = is_rank_for(words)
+        status = _ranks.run(library, words) if is_rank else library.depthroute_run_program(*_library.arguments(words))
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,18 @@
 import ctypes
 import functools
 import importlib.metadata
+import os
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "lib"
 LIBRARY = FOLDER / "libdepthroute.so"
+# A function that the compiled program gives its error to.
+Report = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
+
+
+def arguments(words: list[str]) -> tuple[int, ctypes.Array[ctypes.c_char_p]]:
+    """A command line as C takes it."""
+    return len(words), (ctypes.c_char_p * len(words))(*map(os.fsencode, words))
 
 
 def require_matching_torch() -> None:

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import signal
 import time
 import uuid
 from datetime import timedelta
@@ -11,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import PrefixStore, Store, TCPStore, rendezvous  # type: ignore[attr-defined]
 
+from . import _library
 from ._watch import Watch, print_error
 
 PATIENCE_VARIABLE = "DEPTHROUTE_RANK_TIMEOUT"
@@ -63,9 +63,6 @@ def join(local_rank: int) -> Watch:
 
 
 def run(library: ctypes.CDLL, words: list[str]) -> int:
-    # Python's own handler would only be heard once the compiled code returned.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         local_rank = int(os.environ.get("LOCAL_RANK", "0"))
         local_count = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
@@ -74,10 +71,11 @@ def run(library: ctypes.CDLL, words: list[str]) -> int:
         reason = str(error).partition("\n")[0]
         print_error(f"rank {os.environ['RANK']}: cannot join the other ranks: {reason}")
         return 1
-    arguments = (ctypes.c_char_p * len(words))(*map(os.fsencode, words))
     group = dist.distributed_c10d._get_default_group().group_name
-    report = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(lambda message: watch.fail(message.decode(errors="replace")))
+    report = _library.Report(lambda message: watch.fail(message.decode(errors="replace")))
     with watch:
-        status = library.depthroute_run_rank(len(words), arguments, group.encode(), local_rank, local_count, report)
+        status = library.depthroute_run_rank(
+            *_library.arguments(words), group.encode(), local_rank, local_count, report
+        )
     dist.destroy_process_group()
     return int(status)

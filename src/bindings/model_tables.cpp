@@ -76,9 +76,19 @@ std::string model_of_run(const std::string& run) { return resolve_model_folder(r
 
 bool has_tokenizer(const std::string& model) { return has_tokenizer_files(model); }
 
+std::vector<std::string> built_in_names() {
+  std::vector<std::string> names = {Variant().full_name()};
+  for (const PathwayDefinition& pathway : pathway_table()) {
+    names.push_back(pathway.name);
+    for (const PathwayAlias& alias : pathway.aliases) names.push_back(alias.name);
+  }
+  return names;
+}
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(depthroute, library) {
+  library.def("_built_in_names", built_in_names);
   library.def("_describe_model", describe_model);
   library.def("_has_tokenizer", has_tokenizer);
   library.def("_model_of_run", model_of_run);

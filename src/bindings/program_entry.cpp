@@ -1,4 +1,4 @@
-// The command line, for the program and for torchrun's ranks, which are Python processes.
+// The command line, for the program and for Python processes: torchrun's ranks, and those that run plugins.
 
 #include <exception>
 #include <memory>
@@ -6,9 +6,19 @@
 
 #include "cli/program.h"
 #include "distributed/process_group.h"
+#include "ops/runtime.h"
 
 extern "C" int depthroute_run_program(int count, const char* const* words) {
   return depthroute::cli::run_program({words, words + count});
+}
+
+extern "C" int depthroute_run_as_guest(int count, const char* const* words, void (*report)(const char*)) {
+  const depthroute::ops::Kernels kernels = depthroute::ops::kernels();
+  const int status = depthroute::cli::run_as_guest({words, words + count}, depthroute::Ranks::alone(),
+                                                   [report](const std::string& message) { report(message.c_str()); });
+  depthroute::ops::set_kernels(kernels);
+  depthroute::ops::release_free_buffers();
+  return status;
 }
 
 // `group` names a torch.distributed process group. `report` is given any error, and need not return.

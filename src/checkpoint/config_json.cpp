@@ -8,6 +8,7 @@
 #include "base/format_version.h"
 #include "base/strings.h"
 #include "checkpoint/backbone_json.h"
+#include "model/plugin/registry.h"
 
 namespace depthroute {
 namespace {
@@ -32,6 +33,7 @@ void read_own_architecture(const JsonFields& fields, ModelConfig& config) {
   const auto backbone = fields.get<std::string>("backbone");
   const auto variant = fields.get<std::string>("variant");
   config.backbone = within(fields, [&] { return parse_backbone(backbone); });
+  require_recorded_plugins(fields);
   config.variant = within(fields, [&] { return Variant::parse(variant); });
 }
 
@@ -88,10 +90,12 @@ Json architecture_to_json(const ModelConfig& config) {
   if (config.variant.is_baseline()) {
     return {{"model_type", config.traits().name}, {"architectures", Json::array({config.traits().architecture})}};
   }
-  return {{"model_type", kOwnType},
-          {"format_version", kFormatVersion},
-          {"backbone", backbone_name(config.backbone)},
-          {"variant", config.variant.full_name()}};
+  Json json = {{"model_type", kOwnType},
+               {"format_version", kFormatVersion},
+               {"backbone", backbone_name(config.backbone)},
+               {"variant", config.variant.full_name()}};
+  record_plugins(config.variant, json);
+  return json;
 }
 
 }  // namespace
@@ -142,8 +146,8 @@ Json config_to_json(const ModelConfig& config) {
 Json config_to_json(const ModelConfig& config, const Json& source) {
   Json json = config_to_json(config);
   // These say what the source was, and where it lay.
-  constexpr std::array kOutdated{"architectures", "format_version", "backbone",     "variant",
-                                 "auto_map",      "_name_or_path",  kDocumentEndKey};
+  constexpr std::array kOutdated{"architectures", "format_version", "backbone",      "variant",
+                                 "auto_map",      "_name_or_path",  kDocumentEndKey, kPluginsKey};
   // For these, what is written above only stands in for the source's choice or default.
   for (const char* key : {"embd_pdrop", "attn_pdrop", "resid_pdrop", "activation_function", "hidden_act"})
     json.erase(key);

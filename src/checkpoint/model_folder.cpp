@@ -13,6 +13,7 @@
 #include "checkpoint/mapped_tensor.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/weight_files.h"
+#include "model/plugin/registry.h"
 #include "ops/runtime.h"
 
 namespace depthroute {
@@ -157,6 +158,7 @@ ModelConfig read_model_config(const Path& folder, const std::optional<Variant>& 
   const Json json = read_json_file(path);
   ModelConfig config = config_from_json(json, path.string());
   refuse_custom_code(json, path, config);
+  warn_of_edited_plugin(JsonFields(json, path.string()));
   apply_generation_config(folder / kGenerationConfigFile, config);
   if (variant) {
     config.variant = *variant;

@@ -125,7 +125,9 @@ StoredTensors from_file_layout(const std::map<std::string, at::Tensor>& in_files
   StoredTensors tensors;
   for (const auto& named : in_files) {
     const std::string& name = named.first;
-    if (std::ranges::any_of(layout.buffers, [&](std::string_view buffer) { return name.ends_with(buffer); })) continue;
+    const auto is_buffer = [&](std::string_view buffer) { return name.ends_with(buffer); };
+    // A plugin may give its parameters any names.
+    if (name.find("_plugin.") == std::string::npos && std::ranges::any_of(layout.buffers, is_buffer)) continue;
     const bool bare = std::ranges::any_of(layout.roots, [&](std::string_view root) { return name.starts_with(root); });
     for (const auto& part : split_parts(bare ? concat(layout.prefix, name) : name, named.second, config)) {
       require(tensors.insert(part).second, "the tensor ", name, " is stored twice, under two names");

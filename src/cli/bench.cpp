@@ -5,6 +5,7 @@
 #include "bench/step_benchmark.h"
 #include "checkpoint/model_folder.h"
 #include "cli/commands.h"
+#include "cli/plugin_flag.h"
 #include "cli/train_flags.h"
 #include "infer/limits.h"
 #include "run/run_folder.h"
@@ -114,6 +115,7 @@ std::function<void()> declare_bench(Flags& flags) {
   flags.add("--preset", arguments->preset, "The model's shape, and the batch and length to train (default: small)");
   flags.add("--variants", arguments->variants,
             "The variants to time beside the baseline (default: the MODEL's, or delta delta-block resformer svformer)");
+  allow_plugins(flags);
   flags.add("--rounds", arguments->rounds, "Rounds in which the variants take turns", {1, 1e6});
   flags.add("--steps", arguments->steps, "Training steps of each variant in a round (default: 2)", {1, 1e6});
   flags.add("--prompt-tokens", arguments->prompt_tokens,

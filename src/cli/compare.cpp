@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/plugin_flag.h"
 #include "cli/runtime_flags.h"
 #include "cli/study_flags.h"
 #include "report/report.h"
@@ -48,6 +49,7 @@ void run_study(const CompareArguments& arguments) {
 std::function<void()> declare_compare(Flags& flags) {
   const auto arguments = std::make_shared<CompareArguments>();
   arguments->study.declare(flags);
+  allow_plugins(flags);
   flags.add("--dry-run", arguments->dry_run, "List the runs with their time and memory; needs no --data or --out");
   flags.add("--gflops", arguments->gflops, "The speed that --dry-run assumes, as `bench` gives it (default: measured)",
             {1e-3, 1e9});

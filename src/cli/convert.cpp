@@ -4,6 +4,7 @@
 
 #include "base/progress.h"
 #include "cli/commands.h"
+#include "cli/plugin_flag.h"
 #include "cli/runtime_flags.h"
 #include "run/run_folder.h"
 
@@ -33,6 +34,7 @@ std::function<void()> declare_convert(Flags& flags) {
   flags.add("--out", arguments->out, "The model folder to write; it must be new or empty");
   for (const char* name : {"MODEL", "--variant", "--out"}) flags.require(name);
   flags.add("--json", arguments->json, "Print the result as JSON");
+  allow_plugins(flags);
   // Rounding to bfloat16 would hide a small change in the logits.
   arguments->runtime.dtype = "float32";
   arguments->runtime.declare(flags);

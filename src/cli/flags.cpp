@@ -31,6 +31,7 @@ struct Flag {
   std::function<void(const Words& words, const std::string& origin)> assign;
   bool on_by_default = false;
   bool required = false;
+  bool repeats = false;
   Words given = {};
   Words rivals = {};  // flags that, on the command line, win over this one in the file
 
@@ -148,6 +149,7 @@ void Flags::add(const std::string& name, Words& values, const std::string& help)
 void Flags::add_repeatable(const std::string& name, Words& values, const std::string& help) {
   add(name, values, help + "; may be repeated");
   state_->flags.back().arity = Arity::one;
+  state_->flags.back().repeats = true;
 }
 
 void Flags::when_given(const std::string& name, const std::function<void()>& action) {
@@ -309,7 +311,7 @@ std::set<std::string> assign_from_layer(ConfigLayer& layer, const std::set<std::
     const Flag& flag = match_entry(entry, flags);
     const std::string origin = concat(entry.origin, ": ", entry.key);
     require(names.insert(flag.name).second, origin, " sets ", flag.name, " a second time");
-    require(!entry.is_list || flag.arity == Arity::many, origin, " takes one value, not a list");
+    require(!entry.is_list || flag.arity == Arity::many || flag.repeats, origin, " takes one value, not a list");
     require(!entry.words.empty(), origin, " needs at least one value");
     const auto is_stronger = [&stronger](const std::string& name) { return stronger.contains(name); };
     if (is_stronger(flag.name) || std::ranges::any_of(flag.rivals, is_stronger)) continue;

@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "checkpoint/model_folder.h"
 #include "cli/commands.h"
+#include "cli/plugin_flag.h"
 #include "cli/runtime_flags.h"
 #include "cli/shape_flags.h"
 #include "cli/train_flags.h"
@@ -116,6 +117,7 @@ std::function<void()> declare_info(Flags& flags) {
   flags.add("--preset", given->preset, "Describe a preset instead", names);
   flags.add("--variant", given->variant, "Describe it as this variant");
   flags.add("--variants", given->variants, "List every variant's name, options and meaning");
+  allow_plugins(flags);
   flags.add("--json", given->json, "Print JSON");
   flags.add("--ranks", given->ranks, "Estimate the memory of training on so many devices", {1, 65'536});
   given->step.declare(flags, &SettingSpec::in_bench);

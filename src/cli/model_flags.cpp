@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "checkpoint/model_folder.h"
+#include "cli/plugin_flag.h"
 #include "infer/data_tokenizer.h"
 #include "infer/document_end.h"
 #include "infer/limits.h"
@@ -43,6 +44,7 @@ void ModelFlags::declare(Flags& flags) {
   flags.add("MODEL", model, "A Hugging Face model folder or Hub name, or a run folder");
   flags.require("MODEL");
   flags.add("--variant", variant, "Run the weights as this variant (default: the one that the folder names)");
+  allow_plugins(flags);
   flags.add("--json", json, "Print JSON");
   runtime.declare(flags);
 }

@@ -23,6 +23,7 @@
 #include "base/quiet.h"
 #include "base/strings.h"
 #include "cli/commands.h"
+#include "cli/plugin_flag.h"
 #include "cli/runtime_flags.h"
 #include "ops/runtime.h"
 #include "run/interrupt.h"
@@ -122,15 +123,32 @@ int end_by_signal(int signal) {
   return 128 + signal;
 }
 
+// Runs the command in Python, which loads this library. Returns only if that cannot start, with the error.
+std::string become_python(const std::vector<std::string>& words, std::string_view why) {
+  // With -m, a module in the working directory could stand in for ours or for torch.
+  std::vector<std::string> command = {
+      python_interpreter(), "-c",
+      "import sys; sys.path[:] = filter(None, sys.path); from depthroute.__main__ import host; host()"};
+  command.insert(command.end(), words.begin(), words.end());
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
+  execvp(arguments.front(), arguments.data());
+  const std::string reason = std::generic_category().message(errno);
+  return concat(why, ", and ", command.front(), " cannot be run (", reason, "); set DEPTHROUTE_PYTHON");
+}
+
 // Gives the signal that stopped the command, if one did.
 std::optional<int> dispatch_until_signal(const std::vector<std::string>& words) {
   try {
+    const PluginScope plugins;
     dispatch(words);
     return std::nullopt;
   } catch (const Interrupted& interrupted) {
     static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
     notify(interrupted.what());
     return interrupted.signal();
+  } catch (const NeedsPython& reason) {
+    fail(become_python(words, reason.what()));
   }
 }
 
@@ -143,21 +161,6 @@ bool is_launched_as_rank(const std::vector<std::string>& words) {
   return is_rank && !words.empty() && (words.front() == "train" || words.front() == "compare");
 }
 
-// Ranks meet through torch.distributed, which Python sets up. Returns only if that cannot start, with the reason.
-std::string become_python_rank(const std::vector<std::string>& words) {
-  // With -m, a module in the working directory could stand in for ours or for torch.
-  std::vector<std::string> command = {
-      python_interpreter(), "-c",
-      "import sys; sys.path[:] = filter(None, sys.path); from depthroute.__main__ import main; main()"};
-  command.insert(command.end(), words.begin(), words.end());
-  std::vector<char*> arguments(command.size() + 1);
-  std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
-  execvp(arguments.front(), arguments.data());
-  const std::string reason = std::generic_category().message(errno);
-  return concat("RANK and WORLD_SIZE make this one of several ranks, which needs Python, and ", command.front(),
-                " cannot be run (", reason, "); set DEPTHROUTE_PYTHON");
-}
-
 }  // namespace
 
 int run_program(const std::vector<std::string>& words) {
@@ -168,12 +171,19 @@ int run_program(const std::vector<std::string>& words) {
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   const auto report = [](const std::string& message) { std::cerr << "depthroute: error: " << message << '\n'; };
   if (!is_launched_as_rank(words)) return run_rank(words, Ranks::alone(), report);
-  report(become_python_rank(words));
+  // Ranks meet through torch.distributed, which Python sets up.
+  report(become_python(words, "RANK and WORLD_SIZE make this one of several ranks, which needs Python"));
   return 1;
 }
 
 int run_rank(const std::vector<std::string>& words, Ranks& ranks,
              const std::function<void(const std::string&)>& report) {
+  const int status = run_as_guest(words, ranks, report);
+  return status < 0 ? end_by_signal(-status) : status;
+}
+
+int run_as_guest(const std::vector<std::string>& words, Ranks& ranks,
+                 const std::function<void(const std::string&)>& report) {
   try {
     ops::install_buffer_pool();
     if (!ranks.is_first()) keep_quiet();
@@ -183,7 +193,7 @@ int run_rank(const std::vector<std::string>& words, Ranks& ranks,
     const std::optional<int> signal = dispatch_until_signal(words);
     // A launcher ends all ranks once one has ended, and the first may still be writing.
     ranks.meet();
-    return signal ? end_by_signal(*signal) : 0;
+    return -signal.value_or(0);
   } catch (const std::exception&) {
     report(std::string(trim(printable(describe_error(words)))));
     return 1;

@@ -4,6 +4,7 @@
 
 #include "base/printable.h"
 #include "cli/commands.h"
+#include "cli/plugin_flag.h"
 #include "cli/runtime_flags.h"
 
 namespace depthroute::cli {
@@ -22,6 +23,7 @@ std::function<void()> declare_report(Flags& flags) {
   flags.require("DIR");
   flags.add("--out", given->out, "The page to write (default: DIR/report.html)");
   flags.add("--data", given->data, "The data that DIR was trained on, if it has moved; the diagnostics need it");
+  allow_plugins(flags);
   given->runtime.declare(flags);
   return [given] {
     std::cout << printable(write_report({given->folder, given->data, given->out, given->runtime.apply()}).string())

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/plugin_flag.h"
 #include "cli/runtime_flags.h"
 #include "cli/train_flags.h"
 #include "run/run.h"
@@ -44,6 +45,7 @@ std::function<void()> declare_train(Flags& flags) {
   flags.add("--variant", arguments->variant,
             "Such as delta or resformer (default: baseline); with --from, added as `convert` adds it");
   arguments->train.declare(flags);
+  allow_plugins(flags);
   flags.require("--data");
   flags.require("--out");
   return [arguments] { run_train(*arguments); };

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
-#include "model/pathway_table.h"
+#include "model/plugin/registry.h"
 
 namespace depthroute::cli {
 namespace {
@@ -47,7 +47,7 @@ Json options_to_json(const PathwayDefinition& pathway) {
 
 std::string variant_list_text() {
   std::string text = line("baseline", kBaselineSummary);
-  for (const PathwayDefinition& pathway : pathway_table()) text += "\n" + describe(pathway);
+  for (const PathwayDefinition* pathway : known_pathways()) text += "\n" + describe(*pathway);
   return text +
          "\nOptions are shown at their defaults, and a short name takes its pathway's options too. Join one stream\n"
          "pathway and one attention pathway with a plus, as in delta-block:blocks=6,null=true+svformer.\n";
@@ -56,7 +56,8 @@ std::string variant_list_text() {
 std::string variant_list_json() {
   Json names = Json::array();
   names.push_back({{"name", "baseline"}, {"summary", kBaselineSummary}});
-  for (const PathwayDefinition& pathway : pathway_table()) {
+  for (const PathwayDefinition* known : known_pathways()) {
+    const PathwayDefinition& pathway = *known;
     names.push_back({{"name", pathway.name},
                      {"summary", pathway.summary},
                      {"kind", kind_of(pathway)},

@@ -10,6 +10,7 @@
 #include <utility>
 #include "base/error.h"
 #include "infer/limits.h"
+#include "model/plugin/pathways.h"
 
 namespace depthroute {
 namespace {
@@ -20,7 +21,9 @@ constexpr int64_t kMostReservedTokens = 4096;
 }  // namespace
 
 Decoding::Decoding(const Model& model, const GenerationRules& rules, std::span<const Prompt> prompts)
-    : model_(&model), penalty_(static_cast<float>(rules.settings.repetition_penalty)) {
+    : model_(&model),
+      penalty_(static_cast<float>(rules.settings.repetition_penalty)),
+      uses_cache_(!plugin_reads_earlier_tokens(model.config(), model.placement().device)) {
   int64_t length = 0;
   int64_t steps = 0;
   for (const Prompt& prompt : prompts) {
@@ -29,6 +32,7 @@ Decoding::Decoding(const Model& model, const GenerationRules& rules, std::span<c
     if (continuation.finish_reason()) continue;
     rows_.push_back({.prompt = continuations_.size() - 1, .cached = std::ssize(prompt.tokens)});
     if (penalty_ != 1) rows_.back().seen.insert(prompt.tokens.begin(), prompt.tokens.end());
+    if (!uses_cache_) rows_.back().text.assign(prompt.tokens.begin(), prompt.tokens.end());
     length = std::max<int64_t>(length, std::ssize(prompt.tokens));
     steps = std::max(steps, continuation.most_tokens() - 1);
   }
@@ -37,7 +41,8 @@ Decoding::Decoding(const Model& model, const GenerationRules& rules, std::span<c
   const int64_t count = std::ssize(rows_);
   cache_ = KvCache(length + std::min(steps, kMostReservedTokens / count));
   const at::NoGradGuard no_gradients;
-  choose_tokens(prefill(prompts, length, std::clamp<int64_t>(kTokensPerPass / count, 1, rules.settings.prefill_chunk)));
+  const auto chunk = std::clamp<int64_t>(kTokensPerPass / count, 1, rules.settings.prefill_chunk);
+  choose_tokens(uses_cache_ ? prefill(prompts, length, chunk) : reread());
 }
 
 // A shorter prompt is padded at its end. No token looks forward, and those that follow overwrite the padding.
@@ -65,8 +70,20 @@ void Decoding::step() {
   for (LiveRow& row : rows_) {
     tokens.data_ptr<int64_t>()[cached.size()] = continuations_[row.prompt].tokens().back();
     cached.push_back(row.cached++);
+    if (!uses_cache_) row.text.push_back(continuations_[row.prompt].tokens().back());
   }
-  choose_tokens(feed(tokens, cached));
+  choose_tokens(uses_cache_ ? feed(tokens, cached) : reread());
+}
+
+at::Tensor Decoding::reread() const {
+  std::vector<at::Tensor> last;
+  last.reserve(rows_.size());
+  for (const LiveRow& row : rows_) {
+    const at::Tensor tokens = at::empty({1, std::ssize(row.text)}, at::kLong);
+    std::ranges::copy(row.text, tokens.data_ptr<int64_t>());
+    last.push_back(model_->hidden(tokens.to(model_->placement().device))[0][-1].clone());
+  }
+  return at::stack(last);
 }
 
 at::Tensor Decoding::feed(const at::Tensor& tokens, std::span<const int64_t> cached) {

@@ -33,18 +33,22 @@ class Decoding {
  private:
   struct LiveRow {
     size_t prompt;
-    int64_t cached;             // tokens
-    std::set<Token> seen = {};  // only under a repetition penalty
+    int64_t cached;                // tokens
+    std::set<Token> seen = {};     // only under a repetition penalty
+    std::vector<Token> text = {};  // the prompt and all after it, only without the cache
   };
 
   // Gives the hidden state of each prompt's last token.
   at::Tensor prefill(std::span<const Prompt> prompts, int64_t length, int64_t chunk);
   // Adds int64 [rows, length] to the cache, after `cached` tokens in each row, and gives their hidden states.
   at::Tensor feed(const at::Tensor& tokens, std::span<const int64_t> cached);
+  // Reads each row's whole text again, and gives the hidden state of its last token.
+  at::Tensor reread() const;
   void choose_tokens(const at::Tensor& hidden);
 
   const Model* model_;
   float penalty_;
+  bool uses_cache_;
   std::vector<Continuation> continuations_;
   std::vector<LiveRow> rows_;  // in the cache's order
   KvCache cache_{0};

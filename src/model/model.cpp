@@ -130,6 +130,7 @@ at::Tensor Model::hidden(const Batch& batch, const ForwardOptions& options) cons
   require(options.cache == nullptr || !embedding.requires_grad(), "a KV cache cannot be used with gradients");
   const at::Tensor& frequencies = layers_->rope_frequencies;
   const std::unique_ptr<StreamPass> stream = stream_->begin(weights_, embedding, placement_.dtype);
+  stream->keep_within(batch.document_starts);
   if (options.probe != nullptr && options.probe->watches_stream()) stream->show_to(*options.probe);
   const auto rotation =
       frequencies.defined() ? rope_rotation(config_.rope, frequencies, batch.positions) : ops::Rotation{};

@@ -56,10 +56,13 @@ Options::Options(const std::vector<OptionSpec>& specs) : specs_(&specs) {
 
 void Options::set(std::string_view name, std::string_view value) {
   require(!values_.empty(), "unknown option '", name, "': this pathway takes none");
+  // A plugin's options are Python's keywords, which have underscores where flags and sweeps have hyphens.
+  std::string hyphenated(name);
+  std::ranges::replace(hyphenated, '_', '-');
   std::vector<std::string> names;
   for (size_t index = 0; index < values_.size(); ++index) {
     const OptionSpec& spec = (*specs_)[index];
-    if (spec.name == name) {
+    if (spec.name == name || spec.name == hyphenated) {
       values_[index].second = canonical(spec, value);
       set_names_.push_back(spec.name);
       return;
@@ -77,9 +80,9 @@ std::vector<std::string> Options::assign(std::string_view assignments) {
     const std::string_view name = trim(assignment.substr(0, equals));
     const std::string_view value = trim(assignment.substr(std::min(equals + 1, assignment.size())));
     require(!name.empty() && !value.empty(), "expected option=value, not '", assignment, "'");
-    require(std::ranges::find(names, name) == names.end(), "option '", name, "' is given twice");
     set(name, value);
-    names.emplace_back(name);
+    require(std::ranges::count(names, set_names_.back()) == 0, "option '", name, "' is given twice");
+    names.push_back(set_names_.back());
   }
   return names;
 }

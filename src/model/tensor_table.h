@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,8 @@ struct TensorSpec {
   Update update = Update::by_element;
   bool decays = false;
   bool follows_previous = false;  // stored right after the previous tensor, so that one matmul serves both
+  // If set, it gives every element's starting value for a seed, in place of `start`.
+  std::function<std::vector<float>(uint64_t seed)> draw = {};
 
   int64_t elements() const;
 };

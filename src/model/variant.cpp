@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "model/plugin/registry.h"
 #include "model/variant_syntax.h"
 
 namespace depthroute {
@@ -15,7 +16,8 @@ constexpr size_t kLongestName = 1000;
 
 PathwayChoice find_pathway(std::string_view name) {
   std::vector<std::string> names = {std::string(kBaselineName)};
-  for (const PathwayDefinition& definition : pathway_table()) {
+  for (const PathwayDefinition* known : known_pathways()) {
+    const PathwayDefinition& definition = *known;
     PathwayChoice choice{&definition, Options(definition.options)};
     if (definition.name == name) return choice;
     names.push_back(definition.name);
@@ -27,7 +29,8 @@ PathwayChoice find_pathway(std::string_view name) {
       names.push_back(alias.name);
     }
   }
-  fail("unknown name '", name, "'; ", suggest(name, names), " (`depthroute info --variants` lists them all)");
+  fail("unknown name '", name, "'; ", suggest(name, names),
+       " (`depthroute info --variants` lists them all, and one of your own needs --plugin FILE)");
 }
 
 PathwayChoice parse_pathway(const PathwayText& text) {

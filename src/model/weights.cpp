@@ -77,14 +77,15 @@ const ops::Weight& Weights::matrix(const std::string& name) const {
 void initialize(const Parameter& parameter, uint64_t seed, double deviation) {
   const at::NoGradGuard no_gradients;
   const TensorSpec& spec = parameter.spec;
-  if (spec.start.empty()) {
+  const std::vector<float> start = spec.draw ? spec.draw(seed) : spec.start;
+  if (start.empty()) {
     // Drawn on the CPU in float32, so that neither the device nor the type changes the values.
     const at::Generator generator = at::detail::createCPUGenerator(hash_bytes(spec.name, seed));
     parameter.value.copy_(at::empty(spec.shape, at::kFloat).normal_(0, deviation * spec.spread, generator));
-  } else if (spec.start.size() == 1) {
-    parameter.value.fill_(spec.start[0]);
+  } else if (start.size() == 1) {
+    parameter.value.fill_(start[0]);
   } else {
-    parameter.value.copy_(at::tensor(at::ArrayRef<float>(spec.start), at::kFloat).view(spec.shape));
+    parameter.value.copy_(at::tensor(at::ArrayRef<float>(start), at::kFloat).view(spec.shape));
   }
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/format_version.h"
 #include "checkpoint/model_folder.h"
+#include "model/plugin/registry.h"
 #include "report/curves.h"
 #include "run/checkpoints.h"
 #include "run/metrics.h"
@@ -65,7 +66,9 @@ std::map<int64_t, Path> finished_runs(const JsonFields& row, const Path& study) 
 }  // namespace
 
 Json run_content(const Path& run, const Json& manifest, RunInspector& inspector) {
-  const JsonFields settings = JsonFields(manifest, (run / "run.json").string()).object("settings");
+  const JsonFields fields(manifest, (run / "run.json").string());
+  require_recorded_plugins(fields);
+  const JsonFields settings = fields.object("settings");
   const TracesBySeed runs = {{0, RunTraces(run)}};
   const int64_t steps = runs.at(0).steps;
   require(steps > 0, run, " has not finished a step yet");

@@ -10,6 +10,8 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "model/plugin/pathways.h"
+#include "model/plugin/registry.h"
 
 namespace depthroute {
 namespace {
@@ -74,6 +76,7 @@ struct StoredModel {
 
 // Why adding a pathway to a model without one of its sort changes the logits.
 std::string advise(const StoredModel& stored, Sort sort, const PathwayChoice& choice) {
+  if (is_plugin(choice)) return concat(quoted_name(sort, choice), " does not start by passing its inputs on");
   // A form without tensors would keep the logits only by being the baseline for good.
   const Choice nearest = nearest_unchanging(choice);
   std::string advice = nearest && !stored.added_by(sort, nearest).empty()
@@ -97,7 +100,7 @@ std::optional<std::string> plan_pathway(const StoredModel& stored, Sort sort, co
   for (const TensorSpec& spec : stored.added_by(sort, after)) {
     if (stored.can_lend(sort, *after, spec)) return concat("the model has some of its tensors, such as ", spec.name);
   }
-  const LogitChange change = logit_change(*after);
+  const LogitChange change = is_plugin(*after) ? logit_change_of_plugin(*after, stored.config) : logit_change(*after);
   retrofit.change = std::max(retrofit.change, change);
   return change == LogitChange::expected ? std::optional(advise(stored, sort, *after)) : std::nullopt;
 }
@@ -129,7 +132,8 @@ Retrofit plan_retrofit(const StoredTensors& tensors, const ModelConfig& config, 
   return retrofit;
 }
 
-StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfig& config, const Variant& after) {
+StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfig& config, const Variant& after,
+                                  uint64_t seed) {
   StoredModel stored{config, tensors};
   for (const Sort sort : kSorts) {
     const Choice& choice = after.*sort;
@@ -138,7 +142,7 @@ StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfi
     for (const TensorSpec& spec : stored.added_by(sort, choice)) {
       if (stored.can_lend(sort, *choice, spec)) continue;
       const Parameter added{with_retrofit_start(*choice, spec), at::empty(spec.shape, at::kFloat)};
-      initialize(added, /*seed=*/0, config.init_std);
+      initialize(added, seed, config.init_std);
       stored.tensors[spec.name] = added.value;
     }
   }

@@ -30,7 +30,8 @@ Variant added_to(const Variant& own, Variant asked);
 // A pathway that is new to the model takes the options that keep its logits, unless `asked` sets them.
 Retrofit plan_retrofit(const StoredTensors& tensors, const ModelConfig& config, const Variant& asked);
 
-// The tensors, with those that the new pathways of a Retrofit's `after` add.
-StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfig& config, const Variant& after);
+// The tensors, with those that the new pathways of a Retrofit's `after` add. `seed` draws those that start at random.
+StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfig& config, const Variant& after,
+                                  uint64_t seed = 0);
 
 }  // namespace depthroute

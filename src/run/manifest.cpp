@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "checkpoint/config_json.h"
+#include "model/plugin/registry.h"
 #include "ops/runtime.h"
 #include "run/checksums.h"
 
@@ -111,6 +112,7 @@ Json describe_run(const RunPlan& plan, const Dataset& data) {
   description["backbone"] = config_to_json(backbone);
   description["data"]["train"] = describe_tokens(data.train);
   if (data.held_out) description["data"]["held_out"] = describe_tokens(*data.held_out);
+  record_plugins(plan.model.variant, description);
   if (plan.from) description["from"] = plan.from->describe();
   description["runtime"]["versions"] = {{"depthroute", DEPTHROUTE_VERSION}, {"torch", DEPTHROUTE_TORCH_VERSION}};
   return description;

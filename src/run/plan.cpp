@@ -11,6 +11,7 @@
 #include "checkpoint/model_folder.h"
 #include "infer/data_tokenizer.h"
 #include "infer/document_end.h"
+#include "model/plugin/pathways.h"
 #include "retrofit/retrofit.h"
 #include "train/memory.h"
 
@@ -74,7 +75,8 @@ ModelConfig stored_config(const RunPlan& plan) {
 StoredTensors starting_tensors(const RunPlan& plan) {
   const ModelConfig stored = stored_config(plan);
   plan.from->stamp.require_unchanged();
-  return retrofitted_tensors(read_stored_tensors(plan.from->folder, stored), stored, plan.model.variant);
+  return retrofitted_tensors(read_stored_tensors(plan.from->folder, stored), stored, plan.model.variant,
+                             static_cast<uint64_t>(plan.settings.seed));
 }
 
 Trainer load_trainer(const Path& folder, const StoredTensors& tensors, const RunPlan& plan, Ranks& ranks) {
@@ -145,6 +147,7 @@ RunPlan fit_to_data(RunPlan plan, const Dataset& data) {
 void require_trainable(const RunPlan& plan, int64_t processes) {
   validate(plan.model);
   require_fits_in_memory(plan.model, plan.settings, plan.placement, {.processes = processes});
+  require_sound_plugins(fit_to_length(plan).model, plan.placement.device);
 }
 
 Variant variant_to_train(const RunPlan& plan, const Variant& asked) {

@@ -10,6 +10,7 @@
 #include "base/strings.h"
 #include "checkpoint/model_folder.h"
 #include "distributed/process_group.h"
+#include "model/plugin/registry.h"
 #include "ops/device.h"
 #include "run/checkpoints.h"
 #include "run/manifest.h"
@@ -32,6 +33,8 @@ bool has_outlived_its_start(const JsonFields& stored, const RunPlan& plan, const
 // Fails unless the plan is the stored run, or that run with more steps. Gives what run.json is to hold.
 Json continue_stored_run(RunPlan& plan, const Dataset& data, const Json& stored, const Path& folder) {
   const JsonFields fields(stored, (folder / "run.json").string());
+  if (const std::optional<std::string> edit = find_edited_plugin(fields))
+    fail(*edit, ". Restore it, or name a new folder");
   const JsonFields settings = fields.object("settings");
   if (plan.warmup_is_default) plan.settings.schedule.warmup = settings.get<int64_t>("warmup");
   Json description = describe_run(plan, data);

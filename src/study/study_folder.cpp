@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "model/plugin/registry.h"
 #include "run/manifest.h"
 
 namespace depthroute {
@@ -15,6 +16,16 @@ Json describe_point(const PlannedPoint& point, const Dataset& data) {
   description["settings"].erase("seed");
   if (baseline.seconds) description["settings"]["seconds"] = *baseline.seconds;
   return description;
+}
+
+// The runs decide, so that a plugin whose runs were removed can start again beside the others.
+void require_unedited_plugins(const Path& folder, int depth) {
+  if (const std::optional<Json> run = WorkFolder::read_manifest(folder, "run")) {
+    const std::optional<std::string> edit = find_edited_plugin(JsonFields(*run, (folder / "run.json").string()));
+    if (edit) fail(*edit, ". Restore it, name a new --out, or remove ", folder.parent_path(), " to train it again");
+  } else if (depth > 0 && std::filesystem::is_directory(folder)) {
+    for (const Path& entry : list_folder(folder)) require_unedited_plugins(entry, depth - 1);
+  }
 }
 
 }  // namespace
@@ -37,8 +48,9 @@ void StudyFolder::begin(const std::vector<PlannedPoint>& points, const Dataset& 
   for (const PlannedPoint& point : points) {
     const Json& description = descriptions.emplace_back(describe_point(point, data));
     const Path folder = is_sweep_ ? path_ / point.folder() : path_;
-    const std::optional<Json> stored = WorkFolder::read_manifest(folder, "study");
+    std::optional<Json> stored = WorkFolder::read_manifest(folder, "study");
     if (!stored) continue;
+    stored->erase(kPluginsKey);  // rows may come and go
     require_same_work(*stored, description, folder);
     if (changes.empty()) changes = runtime_changes(*stored, description);
   }
@@ -61,6 +73,8 @@ void StudyFolder::begin(const std::vector<PlannedPoint>& points, const Dataset& 
     for (const char* key : {"settings", "runtime", "backbone"}) whole.erase(key);
     for (const Setting& setting : points.front().settings) whole["sweep"].push_back(setting.name);
   }
+  for (const PlannedRow& row : points.front().rows) record_plugins(row.plan.model.variant, whole);
+  if (whole.contains(kPluginsKey)) require_unedited_plugins(path_, is_sweep_ ? 3 : 2);
   if (!times.stored().empty()) whole["runtime"]["step_seconds"] = times.stored();
   work_.write_manifest(whole);
   for (size_t index = 0; is_sweep_ && index < points.size(); ++index) {

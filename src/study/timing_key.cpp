@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "base/strings.h"
 #include "checkpoint/config_json.h"
+#include "model/plugin/registry.h"
 #include "model/tensor_table.h"
 #include "ops/runtime.h"
 #include "run/manifest.h"
@@ -113,7 +114,12 @@ std::string timing_key(const RunPlan& plan, const Settings& overrides, const Jso
     }
   }
   const auto is_set = [](const auto& /*pathway*/, const auto& /*name*/, bool is_default) { return !is_default; };
-  return concat(spell_variant(plan.model.variant, is_set), " ", format_settings(timed_shape(plan.model)), " ",
+  // An edited plugin may take another time.
+  Json plugins = {{kPluginsKey, Json::object()}};
+  record_plugins(plan.model.variant, plugins);
+  std::string sources;
+  for (const Json& source : plugins.at(kPluginsKey)) sources += " " + source.at("sha256").get<std::string>();
+  return concat(spell_variant(plan.model.variant, is_set), sources, " ", format_settings(timed_shape(plan.model)), " ",
                 format_settings(timed_settings(plan, overrides)));
 }
 

@@ -31,6 +31,8 @@ class StreamPass {
   virtual SublayerInput next(int64_t done, const at::Tensor& output, const ops::Norm& norm) = 0;
   // Before the first sublayer.
   virtual void show_to(Probe& probe) = 0;
+  // Likewise, with the Batch's. Only a pass that reads across tokens needs them.
+  virtual void keep_within(const at::Tensor& /*document_starts*/) {}
 };
 
 // Decides what each sublayer reads. This class itself is the baseline.
