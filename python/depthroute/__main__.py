@@ -39,11 +39,18 @@ def host() -> None:
     except ImportError as error:
         sys.exit(f"depthroute: error: {error}")
     from . import _ranks
-    from ._plugins.host import hosting
+    from ._plugins.host import hosting, reporter
+    from ._watch import print_error
 
     with hosting():
-        is_rank = is_rank_for(words)
-        status = _ranks.run(library, words) if is_rank else library.depthroute_run_program(*_library.arguments(words))
+        if is_rank_for(words):
+            sys.exit(_ranks.run(library, words))
+        # As the program does: a closed pipe ends it quietly, and a command that a signal stopped dies of that signal.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        status = library.depthroute_run_as_guest(*_library.arguments(words), reporter(print_error))
+    if status < 0:
+        signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
     sys.exit(status)
 
 

@@ -8,8 +8,6 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent / "lib"
 LIBRARY = FOLDER / "libdepthroute.so"
-# A function that the compiled program gives its error to.
-Report = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 
 
 def arguments(words: list[str]) -> tuple[int, ctypes.Array[ctypes.c_char_p]]:

@@ -11,7 +11,7 @@ import torch
 
 from . import _library
 from .__main__ import is_rank_for
-from ._plugins.host import hosting
+from ._plugins.host import hosting, reporter
 
 # The engine's threads, signals and plugins belong to the process.
 _running = threading.Lock()
@@ -22,9 +22,11 @@ class CommandError(RuntimeError):
 
 
 @contextlib.contextmanager
-def _usual_torch() -> Iterator[None]:
+def _usual_surroundings() -> Iterator[None]:
     """What a notebook has set must not change a run, nor a run the notebook. Without gradients nothing would train."""
     threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    names_python = "DEPTHROUTE_PYTHON" in os.environ
+    os.environ.setdefault("DEPTHROUTE_PYTHON", sys.executable)
     torch.set_default_dtype(torch.float32)
     try:
         with torch.inference_mode(False), torch.enable_grad(), contextlib.ExitStack() as stack:
@@ -34,6 +36,8 @@ def _usual_torch() -> Iterator[None]:
     finally:
         torch.set_default_dtype(dtype)
         torch.set_num_threads(threads)
+        if not names_python:
+            del os.environ["DEPTHROUTE_PYTHON"]
 
 
 def run(*words: str | float | os.PathLike[str]) -> None:
@@ -46,15 +50,14 @@ def run(*words: str | float | os.PathLike[str]) -> None:
     if is_rank_for(texts):
         raise CommandError("this process is one of several ranks; use `torchrun -m depthroute` with --plugin FILE")
     library = _library.load()
-    os.environ.setdefault("DEPTHROUTE_PYTHON", sys.executable)
-    errors: list[bytes] = []
+    errors: list[str] = []
     if not _running.acquire(blocking=False):
         raise CommandError("another command is running in this process")
     try:
         sys.stdout.flush()
         sys.stderr.flush()
-        with _usual_torch(), hosting() as host:
-            status = library.depthroute_run_as_guest(*_library.arguments(texts), _library.Report(errors.append))
+        with _usual_surroundings(), hosting() as host:
+            status = library.depthroute_run_as_guest(*_library.arguments(texts), reporter(errors.append))
     finally:
         _running.release()
     if host.was_interrupted:
@@ -64,4 +67,4 @@ def run(*words: str | float | os.PathLike[str]) -> None:
         signal.raise_signal(-status)
         raise KeyboardInterrupt
     if status != 0:
-        raise CommandError(b"".join(errors).decode(errors="replace"))
+        raise CommandError(errors[0])

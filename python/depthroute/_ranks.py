@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch.distributed import PrefixStore, Store, TCPStore, rendezvous  # type: ignore[attr-defined]
 
 from . import _library
+from ._plugins.host import reporter
 from ._watch import Watch, print_error
 
 PATIENCE_VARIABLE = "DEPTHROUTE_RANK_TIMEOUT"
@@ -72,7 +73,7 @@ def run(library: ctypes.CDLL, words: list[str]) -> int:
         print_error(f"rank {os.environ['RANK']}: cannot join the other ranks: {reason}")
         return 1
     group = dist.distributed_c10d._get_default_group().group_name
-    report = _library.Report(lambda message: watch.fail(message.decode(errors="replace")))
+    report = reporter(watch.fail)
     with watch:
         status = library.depthroute_run_rank(
             *_library.arguments(words), group.encode(), local_rank, local_count, report

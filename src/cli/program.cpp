@@ -128,7 +128,11 @@ std::string become_python(const std::vector<std::string>& words, std::string_vie
   // With -m, a module in the working directory could stand in for ours or for torch.
   std::vector<std::string> command = {
       python_interpreter(), "-c",
-      "import sys; sys.path[:] = filter(None, sys.path); from depthroute.__main__ import host; host()"};
+      "import sys; sys.path[:] = filter(None, sys.path)\n"
+      "try: from depthroute.__main__ import host\n"
+      "except ImportError as e: sys.exit(f'depthroute: error: {sys.executable} lacks this release of the package "
+      "depthroute ({e}); set DEPTHROUTE_PYTHON')\n"
+      "host()"};
   command.insert(command.end(), words.begin(), words.end());
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });

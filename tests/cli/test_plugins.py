@@ -38,7 +38,7 @@ class Mixer(depthroute.StreamPathway):
     def forward(self, sublayer, stream, outputs):
         source = outputs[-1]
         if self.shift:
-            source = torch.nn.functional.pad(source, (0, 0, 1, 0))[:, :-1]
+            source = 20 * torch.nn.functional.pad(source, (0, 0, 1, 0))[:, :-1]
         return stream + self.scale * self.again(source)
 
 @depthroute.pathway("key-mix")
@@ -134,7 +134,7 @@ def edit(file, old, new):
         ("resformer", "my-resformer", []),
         ("delta+resformer:learn=true", "my-delta+my-resformer:learn=true", ["--recompute", "--micro-batch", 3]),
         ("delta+svformer", "my-delta+svformer", ["--recipe", "modern"]),
-        ("delta+resformer", "delta+my-resformer", ["--backbone", "gpt2", "--kv-heads", 2, "--pathway-lr", 0.02]),
+        ("delta+resformer", "delta+my-resformer", ["--backbone", "gpt2", "--kv-heads", 2]),
     ],
 )
 def test_the_examples_give_the_built_in_losses(train, native, plugin, flags):
@@ -325,6 +325,21 @@ def test_an_exception_shows_the_users_traceback(program, data, skip, tmp_path):
     assert result.returncode == 1
     assert [line for line in lines if line.startswith("  File")] == [f'  File "{skip}", line 12, in forward']
     assert lines[-1].startswith("depthroute: error: plugin 'embedding-skip' raised IndexError at sublayer 0")
+
+
+def test_an_exception_in_a_steps_backward_pass_shows_it_too(train, ideas, capfd):
+    hook = "source = outputs[-1] * 1\n        if len(source) == 4: source.register_hook(lambda _: 1 / 0)"
+    edit(ideas, "source = outputs[-1]", hook)
+    with pytest.raises(package.CommandError, match="division by zero"):
+        train("run", "mixer")
+    assert f'File "{ideas}", line 16, in <lambda>' in capfd.readouterr().err
+
+
+def test_a_python_without_the_package_is_named(refused, skip, tmp_path):
+    (tmp_path / "depthroute.py").touch()
+    words = ["info", "--variants", "--plugin", skip]
+    for change in ({"DEPTHROUTE_PYTHON": str(tmp_path / "absent")}, {"PYTHONPATH": str(tmp_path)}):
+        assert "set DEPTHROUTE_PYTHON" in refused(*words, env=os.environ | change)
 
 
 @pytest.mark.parametrize(

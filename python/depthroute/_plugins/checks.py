@@ -103,7 +103,7 @@ class Trial:
             results = self.run(parameters, self.sources)
             draws = not torch.equal(state, torch.get_rng_state())
         for name, value in attributes(module).items():
-            if value is not held.get(name) or (name in versions and value._version != versions[name]):
+            if value is not held.get(name) or (isinstance(value, Tensor) and value._version != versions[name]):
                 raise self.plugin.error(f"changes {name} in forward; it may keep nothing from one call to the next")
         backwards = [self.plugin(number, parameters, inputs) for number, inputs in [*self.calls(self.sources)][::-1]]
         if draws or first_difference(results, backwards[::-1], SAME_SHAPES) is not None:

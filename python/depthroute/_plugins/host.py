@@ -1,11 +1,12 @@
 """Answers the engine's questions about plugins, as an operator of torch's dispatcher."""
 
 import contextlib
+import ctypes
 import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -25,6 +26,21 @@ def print_traceback(error: BaseException) -> None:
         frames = frames.tb_next
     sys.stderr.write("".join(traceback.format_exception(type(error), error, frames)))
     sys.stderr.flush()
+
+
+def reporter(report: Callable[[str], object]) -> object:
+    """A C function for the compiled program to give its error to."""
+    raise_pending = ctypes.pythonapi.PyErr_Occurred
+
+    def relay(message: bytes) -> None:
+        # torch leaves an exception of a backward pass pending on this thread. Any call into pythonapi raises it.
+        try:
+            raise_pending()
+        except BaseException as error:
+            print_traceback(error)
+        report(message.decode(errors="replace"))
+
+    return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(relay)
 
 
 def load_file(path: Path) -> None:
