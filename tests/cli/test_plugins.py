@@ -293,7 +293,7 @@ def test_a_plugin_is_added_to_a_trained_model(run, train, data, ideas, skip, tmp
     assert not torch.equal(*(weights(tmp_path / f"seed-{seed}")["model.stream_plugin.attn.bias"] for seed in (0, 1)))
 
 
-def test_the_other_commands_take_a_plugin(run, train, data, ideas):
+def test_the_other_commands_take_a_plugin(run, train, data, ideas, tmp_path):
     folder, plugin = train("run", "mixer+key-mix"), ["--plugin", ideas, "--json"]
     inspected = json.loads(run("inspect", folder, "--data", data, *plugin).out)
     assert inspected["variant"] == "mixer+key-mix"
@@ -301,10 +301,13 @@ def test_the_other_commands_take_a_plugin(run, train, data, ideas):
     assert json.loads(run("info", folder, *plugin).out)["parameters"] == sum(map(torch.numel, weights(folder).values()))
     listed = {one["name"]: one for one in json.loads(run("info", "--variants", *plugin).out)["variants"]}
     assert [option["name"] for option in listed["mixer"]["options"]] == ["shift", "init-scale"]
+    (tmp_path / "rows.jsonl").write_text('{"tokens": [70, 80, 90]}\n')
+    assert len(json.loads(run("score", folder, "--input", tmp_path / "rows.jsonl", *plugin).out)["logprobs"]) == 2
     run("report", folder, "--plugin", ideas)
     assert (folder / "diagnostics.json").exists()
-    timed = run("bench", *SHAPE, "--batch", 1, "--length", 8, "--rounds", 1, "--variants", "mixer", *plugin)
-    assert [row["variant"] for row in json.loads(timed.out)["variants"]] == ["baseline", "mixer"]
+    for task in (["--length", 8], ["--task", "generate", "--prompt-tokens", 4, "--new-tokens", 2]):
+        timed = run("bench", *SHAPE, *task, "--batch", 1, "--rounds", 1, "--variants", "mixer", *plugin)
+        assert [row["variant"] for row in json.loads(timed.out)["variants"]] == ["baseline", "mixer"]
 
 
 def test_a_leak_is_refused_before_anything_trains(run, data, skip, tmp_path):

@@ -150,6 +150,13 @@ def test_a_wrong_result_is_named(base, forward, problem):
         checks.check(plugin(forward, base=getattr(depthroute, f"{base}Pathway")), CPU)
 
 
+def test_parameters_that_cannot_learn_get_a_warning(capsys):
+    checks.check(gated(lambda self, x: x), CPU)
+    assert not capsys.readouterr().err
+    checks.check(gated(lambda self, x: x, gate=torch.detach), CPU)
+    assert "cannot learn" in capsys.readouterr().err
+
+
 def test_a_start_follows_the_seed_and_leaves_the_generator_alone():
     state = torch.get_rng_state()
     instance = gated(lambda self, x: self.mix(x), setup=lambda self: setattr(self, "mix", torch.nn.Linear(16, 16)))
@@ -207,9 +214,13 @@ def test_a_bad_definition_is_refused_at_once(name, constructor, problem):
 
 CELL = """
 import torch, depthroute
+class Settings: pass
+settings = Settings()
+settings.itself, settings.shift = settings, 1
 SCALE = 2
+@torch.no_grad()
 def helper(x):
-    return x * SCALE if "a" in {"a", "b", "c"} else x
+    return x * SCALE + settings.shift if "a" in {"a", "b", "c"} else x
 class Idea(depthroute.StreamPathway):
     def __init__(self, config, start=0.5):
         super().__init__()
@@ -225,7 +236,7 @@ def hash_of(cell):
 
 
 def test_a_notebooks_hash_follows_what_the_class_does():
-    edits = [("SCALE = 2", "SCALE = 3"), ("x * SCALE", "x / SCALE"), ("0.5", "0.25"), ("stream + ", "stream - ")]
+    edits = [("SCALE = 2", "SCALE = 3"), ("x * SCALE", "x / SCALE"), ("0.5", "0.25"), ("settings, 1", "settings, 2")]
     assert len({hash_of(CELL), *(hash_of(CELL.replace(*edit)) for edit in edits)}) == 1 + len(edits)
     assert hash_of(f"# a comment\nunrelated = 1\n{CELL}") == hash_of(CELL)
 

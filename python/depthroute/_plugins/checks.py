@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -124,6 +125,9 @@ class Trial:
                     f"uses a tensor of shape {list(strays.pop().shape)} that would never be trained; keep parameters "
                     "as attributes, or in a torch.nn.ParameterList or ModuleList, and index them only in forward"
                 )
+            if weights and leaves.isdisjoint(weights):
+                name = self.plugin.definition.name
+                print(f"warning: no parameter of plugin '{name}' gets a gradient, so it cannot learn", file=sys.stderr)
             try:
                 torch.autograd.backward(results, [torch.ones_like(result) for result in results])
             except Exception as error:

@@ -50,7 +50,8 @@ def load_file(path: Path) -> None:
         raise PluginError(f"cannot read --plugin {path}: {error.strerror}") from None
     before = list(defined.values())
     try:
-        source.run_file(path, text)
+        with torch.enable_grad():  # and so they stay, whatever the file sets
+            source.run_file(path, text)
     except (Exception, SystemExit) as error:
         raise PluginError(f"--plugin {path} raised {type(error).__name__}: {error}") from error
     if list(defined.values()) == before:

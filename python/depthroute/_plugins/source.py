@@ -55,13 +55,15 @@ class Spelling:
 
     def __init__(self, home: str) -> None:
         self.home = home
-        self.seen: set[object] = set()
+        self.seen: set[int] = set()  # classes, functions and objects may refer to themselves
 
     def of(self, value: object) -> Iterator[str]:
         yield type(value).__name__
-        if isinstance(value, type | FunctionType) and (value in self.seen or value.__module__ != self.home):
+        if id(value) in self.seen:
+            yield getattr(value, "__qualname__", "")
+        elif isinstance(value, type | FunctionType) and value.__module__ != self.home:
             yield f"{value.__module__}.{value.__qualname__}"
-            yield from self.of(getattr(value, "__wrapped__", None) if value not in self.seen else None)
+            yield from self.of(getattr(value, "__wrapped__", None))
         elif isinstance(value, ModuleType):
             yield value.__name__
         elif isinstance(value, set | frozenset):
@@ -76,10 +78,10 @@ class Spelling:
     def parts_of(self, value: object) -> list[object] | None:
         match value:
             case type():
-                self.seen.add(value)
+                self.seen.add(id(value))
                 return [value.__bases__, {key: part for key, part in vars(value).items() if key not in BOOKKEEPING}]
             case FunctionType():
-                self.seen.add(value)
+                self.seen.add(id(value))
                 used = [value.__globals__.get(name) for name in globals_read_by(value.__code__)]
                 captured = [cell.cell_contents for cell in value.__closure__ or ()]
                 return [value.__code__, value.__defaults__, value.__kwdefaults__, used, captured]
@@ -98,6 +100,6 @@ class Spelling:
             case Tensor():
                 return [repr(value.tolist())]
         if type(value).__module__ == self.home:
-            # The members of an enumeration and their class refer to each other, which `seen` ends.
+            self.seen.add(id(value))
             return [type(value), getattr(value, "__dict__", None)]
         return [value.__wrapped__] if hasattr(value, "__wrapped__") else None
