@@ -1,6 +1,8 @@
 """Fixtures for the tests that run the program: $DEPTHROUTE, or else build/depthroute."""
 
+import argparse
 import errno
+import json
 import os
 import shutil
 import subprocess
@@ -90,6 +92,16 @@ def refused(program: Path) -> Callable[..., str]:
         return errors[0]
 
     return refuse
+
+
+@pytest.fixture(scope="module")
+def prepared_text(depthroute: Callable[..., object], tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A prepared folder of many short documents, with 320 ids."""
+    folder = tmp_path_factory.mktemp("text")
+    paragraphs = Path(argparse.__file__).read_text(encoding="utf-8").split("\n\n")
+    (folder / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in paragraphs))
+    depthroute("prepare", folder / "text.jsonl", "--out", folder / "data", "--vocab", 320, "--held-out", 0.2)
+    return folder / "data"
 
 
 @pytest.fixture

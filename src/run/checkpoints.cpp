@@ -197,7 +197,7 @@ void set_aside_checkpoints_after(const Path& run, int64_t step) {
 }
 
 std::optional<Checkpoint> checkpoint_before_decay(const Path& run, const Schedule& schedule) {
-  const Checkpoint checkpoint = {run / kCheckpoints / folder_name(schedule.branch_step()), schedule.branch_step()};
+  Checkpoint checkpoint = {run / kCheckpoints / folder_name(schedule.branch_step()), schedule.branch_step()};
   if (!fs::exists(checkpoint.optimizer_file()) || checkpoint.find_damage(/*needs_optimizer=*/true)) return std::nullopt;
   return checkpoint;
 }

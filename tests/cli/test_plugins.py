@@ -1,6 +1,5 @@
 """Pathways written in Python, through the program's commands. Most run in this process, which has torch loaded."""
 
-import argparse
 import hashlib
 import json
 import os
@@ -56,13 +55,9 @@ class KeyMix(depthroute.AttentionPathway):
 SHIFTING = ["mixer:shift=true", "key-mix:shift=true"]
 
 
-@pytest.fixture(scope="module")
-def data(depthroute, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("text")
-    paragraphs = Path(argparse.__file__).read_text(encoding="utf-8").split("\n\n")
-    (folder / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in paragraphs))
-    depthroute("prepare", folder / "text.jsonl", "--out", folder / "data", "--vocab", 320, "--held-out", 0.2)
-    return folder / "data"
+@pytest.fixture
+def data(prepared_text):
+    return prepared_text
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """`train` and `compare` on several ranks, which talk over this machine's loopback or a test's own virtual network."""
 
-import argparse
 import contextlib
 import json
 import os
@@ -23,12 +22,8 @@ ERROR = "depthroute: error: "
 
 
 @pytest.fixture(scope="module")
-def data(depthroute, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("text")
-    paragraphs = Path(argparse.__file__).read_text(encoding="utf-8").split("\n\n")
-    (folder / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in paragraphs))
-    depthroute("prepare", folder / "text.jsonl", "--out", folder / "data", "--vocab", 320, "--held-out", 0.2)
-    return folder / "data"
+def data(prepared_text):
+    return prepared_text
 
 
 @pytest.fixture
@@ -214,7 +209,8 @@ def test_ranks_that_disagree_are_refused(start, train, data, tmp_path):
     tokens = next(other.rglob("*train*.bin"))
     tokens.write_bytes(tokens.read_bytes()[:-4] + bytes(4))
     words = [*train, "--out", tmp_path / "run", "--lr", 0.001]
-    error = the_error(start_ranks(start, words, [*words, "--lr", 0.002, "--save-every", 3, "--data", other]))
+    changed = [other if word == data else word for word in words]
+    error = the_error(start_ranks(start, words, [*changed, "--lr", 0.002, "--save-every", 3]))
     assert "rank 1: the ranks disagree" in error
     assert "--lr is 0.002, but on rank 0 0.001" in error and "--save-every is 3" in error
     assert "data.train.fingerprint is" in error
