@@ -10,6 +10,8 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "model/plugin/pathways.h"
+#include "model/plugin/registry.h"
 #include "model/stream/pathway.h"
 
 namespace depthroute {
@@ -91,6 +93,7 @@ void copy_from_backbone(const StoredModel& stored, const Parameter& added) {
 
 // Why adding a pathway to a model without one of its sort changes the logits.
 std::string advise(const StoredModel& stored, Sort sort, const PathwayChoice& choice) {
+  if (is_plugin(choice)) return concat(quoted_name(sort, choice), " does not start by passing its inputs on");
   // A form without tensors would keep the logits only by being the baseline for good.
   const Choice nearest = nearest_unchanging(choice);
   std::string advice = nearest && !stored.added_by(sort, nearest).empty()
@@ -119,7 +122,7 @@ std::optional<std::string> plan_pathway(const StoredModel& stored, Sort sort, co
       make_stream(after->options, stored.config)->replaces_norms()) {
     return concat(quoted_name(sort, after), " replaces the model's LayerNorms, and has no mean or bias of its own");
   }
-  const LogitChange change = logit_change(*after);
+  const LogitChange change = is_plugin(*after) ? logit_change_of_plugin(*after, stored.config) : logit_change(*after);
   retrofit.change = std::max(retrofit.change, change);
   return change == LogitChange::expected ? std::optional(advise(stored, sort, *after)) : std::nullopt;
 }
@@ -151,7 +154,8 @@ Retrofit plan_retrofit(const StoredTensors& tensors, const ModelConfig& config, 
   return retrofit;
 }
 
-StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfig& config, const Variant& after) {
+StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfig& config, const Variant& after,
+                                  uint64_t seed) {
   StoredModel stored{config, tensors, after};
   for (const Sort sort : kSorts) {
     const Choice& choice = after.*sort;
@@ -160,7 +164,7 @@ StoredTensors retrofitted_tensors(const StoredTensors& tensors, const ModelConfi
     for (const TensorSpec& spec : stored.added_by(sort, choice)) {
       if (stored.can_lend(sort, *choice, spec)) continue;
       const Parameter added{with_retrofit_start(*choice, spec), at::empty(spec.shape, at::kFloat)};
-      initialize(added, /*seed=*/0, config.init_std);
+      initialize(added, seed, config.init_std);
       copy_from_backbone(stored, added);
       stored.tensors[spec.name] = added.value;
     }

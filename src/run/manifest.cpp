@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "checkpoint/config_json.h"
+#include "model/plugin/registry.h"
 #include "ops/runtime.h"
 #include "run/run_data.h"
 
@@ -114,6 +115,7 @@ Json describe_run(const RunPlan& plan, const Dataset& data) {
   backbone.variant = {};
   description["backbone"] = config_to_json(backbone);
   description["data"] = describe_data(data, plan.own_mix.get());
+  record_plugins(plan.model.variant, description);
   if (plan.from) description["from"] = plan.from->describe();
   description["runtime"]["versions"] = {{"depthroute", DEPTHROUTE_VERSION}, {"torch", DEPTHROUTE_TORCH_VERSION}};
   return description;

@@ -1,6 +1,5 @@
 """`train` and `compare` on several ranks, which talk over this machine's loopback or a test's own virtual network."""
 
-import argparse
 import contextlib
 import json
 import os
@@ -23,12 +22,8 @@ ERROR = "depthroute: error: "
 
 
 @pytest.fixture(scope="module")
-def data(depthroute, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("text")
-    paragraphs = Path(argparse.__file__).read_text(encoding="utf-8").split("\n\n")
-    (folder / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in paragraphs))
-    depthroute("prepare", folder / "text.jsonl", "--out", folder / "data", "--vocab", 320, "--held-out", 0.2)
-    return folder / "data"
+def data(prepared_text):
+    return prepared_text
 
 
 @pytest.fixture
