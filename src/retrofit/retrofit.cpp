@@ -117,9 +117,9 @@ std::optional<std::string> plan_pathway(const StoredModel& stored, Sort sort, co
   for (const TensorSpec& spec : stored.added_by(sort, after)) {
     if (stored.can_lend(sort, *after, spec)) return concat("the model has some of its tensors, such as ", spec.name);
   }
-  const auto make_stream = after->definition->make_stream;
-  if (stored.config.traits().layer_norm && make_stream &&
-      make_stream(after->options, stored.config)->replaces_norms()) {
+  ModelConfig changed = stored.config;
+  changed.variant = alone(sort, after);
+  if (changed.traits().layer_norm && make_stream_pathway(changed)->replaces_norms()) {
     return concat(quoted_name(sort, after), " replaces the model's LayerNorms, and has no mean or bias of its own");
   }
   const LogitChange change = is_plugin(*after) ? logit_change_of_plugin(*after, stored.config) : logit_change(*after);
