@@ -42,6 +42,7 @@ void StudyFlags::declare(Flags& flags) {
   flags.add("--seeds", seeds, "Runs of each variant, with seeds from --seed upwards", {1, 1000});
   flags.add("--seconds", seconds, "In place of --steps: for each variant, the steps that fill this time", {1e-3, 1e9});
   flags.add("--sweep", sweeps, "Flags or a pathway's options to vary: lr=1e-3,3e-3 blocks=2,4 width/heads=64/2,128/4");
+  flags.add("--margin", margin, "A difference in loss of at most so many nats does not count", {0, 1e3});
   train.declare(flags);
   flags.alternatives({"--seconds"}, {"--steps", "--tokens"});
 }
@@ -53,8 +54,11 @@ std::optional<Dataset> StudyFlags::open_data() const {
 Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
   require(!seconds || (!train.settings.given.contains("steps") && !train.tokens),
           "give only one of --seconds, --steps and --tokens");
-  Study study{
-      .design = Design::parse(variants, sweeps, varying_flags()), .seeds = seeds, .seconds = seconds, .resolve = {}};
+  Study study{.design = Design::parse(variants, sweeps, varying_flags()),
+              .seeds = seeds,
+              .seconds = seconds,
+              .resolve = {},
+              .margin = margin};
   TrainFlags shared = train;
   // Once, so that all runs start from the same commit or checkpoint.
   if (train.from) {

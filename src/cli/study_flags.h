@@ -18,6 +18,7 @@ struct StudyFlags {
   std::vector<std::string> sweeps;
   int64_t seeds = 3;
   std::optional<double> seconds;
+  double margin = kDefaultMargin;
 
   void declare(Flags& flags);
   // Nothing if the flags name none.

@@ -24,9 +24,13 @@ class Totals {
 
   // Predicts the `length` tokens after each of `starts`.
   void add_rows(std::span<const int64_t> starts, int64_t length) {
+    const size_t first = row_nats_.size();
+    row_nats_.resize(first + starts.size());
     if (passes_++ % turns_->count != turns_->own) return;
     const at::Tensor rows = read_token_rows(*tokens_, starts, length, model_->config().vocab);
-    nats_ += total_nats(*model_, rows);
+    const std::vector<double> nats = nats_by_row(*model_, rows);
+    std::ranges::copy(nats, row_nats_.begin() + static_cast<std::ptrdiff_t>(first));
+    nats_ += std::accumulate(nats.begin(), nats.end(), 0.0);
     predicted_ += std::ssize(starts) * length;
     if (*tokenizer_) count_bytes(**tokenizer_, rows.contiguous());
   }
@@ -35,6 +39,7 @@ class Totals {
     if (turns_->count == 1) return;
     std::array<double, 3> totals = {static_cast<double>(predicted_), static_cast<double>(bytes_), nats_};
     turns_->add_up(totals);
+    turns_->add_up(row_nats_);
     predicted_ = static_cast<int64_t>(totals[0]);
     bytes_ = static_cast<int64_t>(totals[1]);
     nats_ = totals[2];
@@ -44,6 +49,18 @@ class Totals {
     Loss loss{predicted_, nats_ / static_cast<double>(predicted_), std::nullopt};
     if (bytes_ > 0) loss.bits_per_byte = nats_ / std::numbers::ln2 / static_cast<double>(bytes_);
     return loss;
+  }
+
+  // Of the first `count` rows, which have `length` tokens each.
+  std::vector<double> row_losses(int64_t count, int64_t length) const {
+    constexpr int64_t kMostKept = 4096;
+    std::vector<double> losses(std::min(count, kMostKept));
+    for (int64_t index = 0; index < std::ssize(losses); ++index) {
+      const auto begin = row_nats_.begin() + (index * count / std::ssize(losses));
+      const auto end = row_nats_.begin() + ((index + 1) * count / std::ssize(losses));
+      losses[index] = std::accumulate(begin, end, 0.0) / static_cast<double>((end - begin) * length);
+    }
+    return losses;
   }
 
  private:
@@ -65,6 +82,7 @@ class Totals {
   int64_t predicted_ = 0;
   int64_t bytes_ = 0;
   double nats_ = 0;
+  std::vector<double> row_nats_;  // 0 for those of other turns
 };
 
 // The rows of one sequence that are evaluated.
@@ -101,7 +119,7 @@ std::vector<Rows> share_limit(std::span<const Domain> domains, const EvaluationS
   return rows;
 }
 
-Loss evaluate_rows(Totals totals, const Rows& rows, const std::function<void(const Loss&)>& report) {
+Loss evaluate_rows(Totals& totals, const Rows& rows, const std::function<void(const Loss&)>& report) {
   for (const std::vector<int64_t>& starts : rows.batches()) {
     totals.add_rows(starts, rows.length);
     report(totals.result());
@@ -156,6 +174,8 @@ Evaluation evaluate(const Model& model, const TokenSequence& tokens, const Evalu
   std::optional<Progress> progress;
   if (settings.show_progress) progress.emplace("eval", total);
   std::vector<DomainLoss> losses;
+  std::vector<RowLosses> parts;
+  const auto targets = static_cast<double>(tokens.size() - std::ssize(domains));
   int64_t done = 0;
   for (size_t index = 0; index < domains.size(); ++index) {
     const Domain& domain = domains[index];
@@ -163,12 +183,14 @@ Evaluation evaluate(const Model& model, const TokenSequence& tokens, const Evalu
       if (!progress) return;
       progress->update(done + so_far.tokens, trim(concat(domain.name, " loss ", format_fixed(so_far.loss, 4))));
     };
-    const Totals totals(model, domain.tokens, tokenizer, settings.turns);
+    Totals totals(model, domain.tokens, tokenizer, settings.turns);
     losses.push_back({evaluate_rows(totals, rows[index], report), domain.name});
+    parts.push_back({domain.name, static_cast<double>(domain.tokens.size() - 1) / targets, 1,
+                     totals.row_losses(rows[index].count, rows[index].length)});
     done += losses.back().tokens;
   }
-  if (tokens.domains().empty()) return {static_cast<const Loss&>(losses.front()), {}};
-  return {weigh_by_size(domains, losses), losses};
+  if (tokens.domains().empty()) return {static_cast<const Loss&>(losses.front()), {}, parts};
+  return {weigh_by_size(domains, losses), losses, parts};
 }
 
 }  // namespace depthroute

@@ -37,9 +37,18 @@ struct DomainLoss : Loss {
   std::string name;
 };
 
+// The rows of one part of the text. Its share of the whole loss is the product of the two shares.
+struct RowLosses {
+  std::string domain;
+  double domain_share = 1;
+  double share_of_domain = 1;
+  std::vector<double> losses = {};  // of the whole rows, or past 4,096 of them, of runs of neighbours
+};
+
 // The loss over all tokens. Where a limit samples the domains, each counts by its whole size.
 struct Evaluation : Loss {
   std::vector<DomainLoss> domains;  // in the order of TokenSequence::domains()
+  std::vector<RowLosses> parts = {};
 
   // The plain mean, in which a small domain counts as much as a large one. There must be domains.
   Loss domain_mean() const;

@@ -30,14 +30,15 @@ at::Tensor read_token_rows(const TokenSequence& tokens, std::span<const int64_t>
   return rows;
 }
 
-double total_nats(const Model& model, const at::Tensor& rows, const ForwardOptions& options) {
+std::vector<double> nats_by_row(const Model& model, const at::Tensor& rows, const ForwardOptions& options) {
   const int64_t length = rows.size(1) - 1;
   const at::Tensor placed = rows.to(model.placement().device);
   Batch inputs(placed.narrow(1, 0, length).contiguous());
   inputs.mask_documents(rows, model.config().document_end);
   const at::Tensor hidden = model.hidden(inputs, options);
   const at::Tensor scores = model.log_probabilities(hidden, placed.narrow(1, 1, length).contiguous());
-  return -scores.cpu().sum(at::kDouble).item<double>();
+  const at::Tensor nats = scores.cpu().sum(1, /*keepdim=*/false, at::kDouble).neg();
+  return {nats.const_data_ptr<double>(), nats.const_data_ptr<double>() + nats.numel()};
 }
 
 }  // namespace depthroute

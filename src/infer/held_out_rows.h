@@ -25,7 +25,7 @@ struct RowSample {
 at::Tensor read_token_rows(const TokenSequence& tokens, std::span<const int64_t> starts, int64_t length,
                            int64_t vocabulary);
 
-// The summed loss of each row's tokens after its first, with documents masked if the model was trained so.
-double total_nats(const Model& model, const at::Tensor& rows, const ForwardOptions& options = {});
+// For each row, the summed loss of its tokens after the first, with documents masked if the model was trained so.
+std::vector<double> nats_by_row(const Model& model, const at::Tensor& rows, const ForwardOptions& options = {});
 
 }  // namespace depthroute

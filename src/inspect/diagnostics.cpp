@@ -51,7 +51,7 @@ class SamplePasses {
     double nats = 0;
     for (const std::vector<int64_t>& starts : sample_.batches()) {
       const at::Tensor rows = read_token_rows(*tokens_, starts, sample_.length, model_->config().vocab);
-      nats += total_nats(*model_, rows, {.probe = &probe});
+      for (const double own : nats_by_row(*model_, rows, {.probe = &probe})) nats += own;
       progress_.update(rows_done_ += rows.size(0));
     }
     return nats / static_cast<double>(tokens());

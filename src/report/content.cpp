@@ -14,6 +14,8 @@
 #include "run/result.h"
 #include "run/run_data.h"
 #include "run/work_folder.h"
+#include "study/evidence.h"
+#include "study/verdict.h"
 
 namespace depthroute {
 namespace {
@@ -64,6 +66,19 @@ std::map<int64_t, Path> finished_runs(const JsonFields& row, const Path& study) 
   return folders;
 }
 
+// For results that were stored under the rule of release 0.1.0.
+void judge_anew(Json& results, const Path& study, const Path& file) {
+  for (const char* table : {"variants", "best_rates"}) {
+    for (const Json& row : JsonFields(results, file.string()).raw(table))
+      finished_runs(JsonFields(row, file.string()), study);
+  }
+  try {
+    judge_results(results, study, kDefaultMargin);
+  } catch (const Json::exception& error) {
+    fail(file, " is damaged (", error.what(), "); run the study's `compare` again");
+  }
+}
+
 }  // namespace
 
 Json run_content(const Path& run, const Json& manifest, RunInspector& inspector) {
@@ -110,8 +125,10 @@ Json study_content(const Path& study, const Json& manifest, RunInspector& inspec
   Json results = read_json_file(file);
   const JsonFields fields(results, file.string());
   require_format_version(fields, kReadableResults);
-  Json rows = fields.raw("variants");
-  require(rows.is_array() && !rows.empty(), file, ": 'variants' must be a list of rows");
+  require(fields.raw("variants").is_array() && !results["variants"].empty(), file,
+          ": 'variants' must be a list of rows");
+  if (!fields.has("margin")) judge_anew(results, study, file);
+  Json rows = results["variants"];
   results.erase("variants");
 
   TracesBySeed baselines;

@@ -70,7 +70,7 @@ Json combine_traces(const std::vector<Trace>& traces, Band band) {
     if (values.size() < traces.size()) continue;
     const Estimate estimate = estimate_mean(values);
     curve["tokens"].push_back(first.tokens);
-    curve["seconds"].push_back(estimate_mean(seconds).mean);
+    curve["seconds"].push_back(mean_of(seconds));
     curve["mean"].push_back(estimate.mean);
     if (!estimate.margin) continue;
     curve["low"].push_back(band == Band::range ? std::ranges::min(values) : estimate.mean - *estimate.margin);

@@ -1,5 +1,6 @@
 #include "run/metrics.h"
 
+#include <algorithm>
 #include <array>
 #include <fstream>
 #include <functional>
@@ -163,6 +164,11 @@ Validation Validation::read(const JsonFields& row, double seconds) {
     validation.domain_losses.emplace_back(domain.key(), domains.get<double>(domain.key()));
   }
   return validation;
+}
+
+bool has_turned_upward(const std::vector<Validation>& validations, double margin) {
+  return std::ranges::any_of(validations,
+                             [&](const Validation& one) { return one.loss + margin < validations.back().loss; });
 }
 
 MetricsSummary summarize_metrics(const Path& file, int64_t steps) {

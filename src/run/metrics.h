@@ -65,6 +65,9 @@ struct Validation {
   static Validation read(const JsonFields& row, double seconds);
 };
 
+// Whether the last loss lies more than `margin` above an earlier one, as when a run has begun to overfit.
+bool has_turned_upward(const std::vector<Validation>& validations, double margin);
+
 struct MetricsSummary {
   int64_t steps = 0;                    // the last that has a row
   double loss = 0;                      // of the last step

@@ -13,6 +13,7 @@
 #include "model/plugin/registry.h"
 #include "ops/device.h"
 #include "run/checkpoints.h"
+#include "run/held_out_losses.h"
 #include "run/manifest.h"
 #include "run/result.h"
 #include "run/run_data.h"
@@ -78,6 +79,7 @@ void record_result(const RunPlan& plan, const Dataset& data, const Path& folder,
   if (last && !metrics.held_out_loss && settings.eval_every > 0 && data.held_out) {
     const Evaluation evaluation = evaluate_held_out(load_model(last->model_folder(), plan.model, plan.placement), data,
                                                     {.length = settings.length, .max_tokens = settings.eval_tokens});
+    write_held_out_losses(folder, metrics.steps, evaluation.parts);
     Validation& validation =
         metrics.validations.emplace_back(Validation{metrics.steps, metrics.seconds, evaluation.loss});
     for (const DomainLoss& domain : evaluation.domains) validation.domain_losses.emplace_back(domain.name, domain.loss);

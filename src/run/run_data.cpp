@@ -62,6 +62,8 @@ Evaluation evaluate_held_out(const Model& model, const Dataset& data, Evaluation
   for (const MixedSet& set : mix.sets) {
     const Evaluation own = evaluate(model, set.data.held_out.value(), settings, tokenizer);
     whole.domains.push_back({static_cast<const Loss&>(own), set.name});
+    for (const RowLosses& part : own.parts)
+      whole.parts.push_back({set.name, set.share(), part.domain_share, part.losses});
     whole.tokens += own.tokens;
     whole.loss += set.share() * own.loss;
     if (own.bits_per_byte > 0) bytes_per_token += set.share() * own.loss / std::numbers::ln2 / *own.bits_per_byte;

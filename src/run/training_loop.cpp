@@ -12,6 +12,7 @@
 #include "base/strings.h"
 #include "infer/evaluate.h"
 #include "run/checkpoints.h"
+#include "run/held_out_losses.h"
 #include "run/interrupt.h"
 #include "run/manifest.h"
 #include "run/run_data.h"
@@ -87,6 +88,7 @@ void TrainingLoop::validate(int64_t step) {
   const Evaluation evaluation = evaluate_held_out(trainer_->model(), *data_, settings, plan_->tokenizer);
   if (!std::isfinite(evaluation.loss)) throw Diverged(step, "the held-out loss");
   if (!log_) return;
+  if (step == plan_->settings.schedule.steps) write_held_out_losses(folder_, step, evaluation.parts);
   log_->add_validation(step, evaluation);
   std::vector<std::string> sets;
   for (const DomainLoss& set : evaluation.domains) {

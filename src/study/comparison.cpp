@@ -125,7 +125,10 @@ PointResults without_runs(const PlannedPoint& point) {
 }
 
 StudyResults read_results(const Study& study, const std::vector<PlannedPoint>& points, const Path& folder) {
-  StudyResults results{.folder = folder, .axes = study.design.axes, .seconds = points.front().rows.front().seconds};
+  StudyResults results{.folder = folder,
+                       .axes = study.design.axes,
+                       .seconds = points.front().rows.front().seconds,
+                       .margin = study.margin};
   for (const PlannedPoint& point : points) {
     results.points.push_back(without_runs(point));
     if (point.rows.front().seconds != results.seconds) results.seconds.reset();

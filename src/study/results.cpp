@@ -70,7 +70,7 @@ bool is_better(const VariantResult& one, const VariantResult& other) {
   const auto rank = [](const VariantResult& variant) {
     const std::vector<double> losses = measure_runs(variant, final_loss);
     return std::pair(variant.runs.size() - losses.size(),
-                     losses.empty() ? std::numeric_limits<double>::infinity() : estimate_mean(losses).mean);
+                     losses.empty() ? std::numeric_limits<double>::infinity() : mean_of(losses));
   };
   return rank(one) < rank(other);
 }

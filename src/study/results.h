@@ -11,6 +11,7 @@
 #include "run/metrics.h"
 #include "study/statistics.h"
 #include "study/sweep.h"
+#include "study/verdict.h"
 
 namespace depthroute {
 
@@ -60,6 +61,7 @@ struct StudyResults {
   std::vector<Axis> axes = {};
   std::optional<double> seconds = {};
   std::vector<PointResults> points = {};
+  double margin = kDefaultMargin;
 };
 
 // One figure of a run, such as its loss in one domain.

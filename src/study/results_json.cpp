@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/median.h"
+#include "study/evidence.h"
 #include "study/results.h"
 #include "study/scaling.h"
 
@@ -24,24 +25,22 @@ struct Pairing {
 };
 
 Json loss_fields(const Pairing& pairing, const Measure& measure) {
-  Json json = {{"held_out_loss", nullptr}, {"perplexity", nullptr}, {"pairs", 0},
-               {"difference", nullptr},    {"interval", nullptr},   {"verdict", nullptr}};
+  Json json = {{"held_out_loss", nullptr}, {"perplexity", nullptr}, {"pairs", 0},        {"difference", nullptr},
+               {"interval", nullptr},      {"verdict", nullptr},    {"reason", nullptr}, {"seeds_needed", nullptr}};
   const std::vector<double> losses = measure_runs(pairing.variant, measure);
   if (losses.empty()) return json;
-  const double loss = estimate_mean(losses).mean;
+  const double loss = mean_of(losses);
   json.update({{"held_out_loss", loss}, {"perplexity", figure(std::exp(loss))}});
   const std::vector<double> differences = paired_differences(pairing.variant, pairing.baseline, measure);
   if (!pairing.is_pair() || differences.empty()) return json;
-  const Estimate paired = estimate_mean(differences);
-  json.update({{"pairs", differences.size()}, {"difference", paired.mean}, {"verdict", paired.verdict()}});
-  if (paired.margin) json["interval"] = {paired.mean - *paired.margin, paired.mean + *paired.margin};
+  json.update({{"pairs", differences.size()}, {"difference", mean_of(differences)}});
   return json;
 }
 
 double domain_mean_loss(const RunMeasures& run) {
   std::vector<double> losses;
   for (const auto& domain : run.last().domain_losses) losses.push_back(domain.second);
-  return estimate_mean(losses).mean;
+  return mean_of(losses);
 }
 
 Json domain_fields(const Pairing& pairing, const std::vector<std::string>& domains) {
@@ -96,9 +95,8 @@ Json cost_fields(const Pairing& pairing, const Json& runs, size_t pairs) {
           {"seconds", median_or_null(figures_of(runs, "seconds"))},
           {"relative_speed", pairing.is_pair() ? figure(relative_speed(pairing.variant, pairing.baseline)) : Json()},
           {"peak_memory_bytes", peaks.empty() ? Json() : Json(std::llround(std::ranges::max(peaks)))},
-          {"tokens_to_baseline", all_reached ? Json(std::llround(estimate_mean(tokens).mean)) : Json()},
-          {"seconds_to_baseline",
-           all_reached ? Json(estimate_mean(figures_of(runs, "seconds_to_baseline")).mean) : Json()}};
+          {"tokens_to_baseline", all_reached ? Json(std::llround(mean_of(tokens))) : Json()},
+          {"seconds_to_baseline", all_reached ? Json(mean_of(figures_of(runs, "seconds_to_baseline"))) : Json()}};
 }
 
 // All runs validate on the same data.
@@ -131,6 +129,7 @@ Json rows_json(const std::vector<PointResults>& points, const StudyResults& resu
                   {"steps", variant.steps},
                   {"tokens", variant.tokens()}});
       row.update(loss_fields(pairing, final_loss));
+      row["counts_text"] = nullptr;
       row.update(domain_fields(pairing, domains));
       Json runs = Json::array();
       for (size_t index = 0; index < variant.runs.size(); ++index)
@@ -143,7 +142,8 @@ Json rows_json(const std::vector<PointResults>& points, const StudyResults& resu
   return rows;
 }
 
-Json curve_json(const ScalingCurve& curve) {
+// `ratio` is the verdict on its saving, if it has one.
+Json curve_json(const ScalingCurve& curve, const Verdict* ratio) {
   Json json = {{"variant", curve.name}, {"x", curve.xs},      {"held_out_loss", curve.losses},
                {"fit", nullptr},        {"pairs", 0},         {"saved", nullptr},
                {"interval", nullptr},   {"verdict", nullptr}, {"extrapolated", nullptr}};
@@ -151,21 +151,32 @@ Json curve_json(const ScalingCurve& curve) {
     json["fit"] = {{"floor", fit->floor}, {"coefficient", fit->coefficient}, {"exponent", fit->exponent}};
   }
   if (!curve.saving) return json;
-  const Estimate& ratio = curve.saving->log_ratio;
-  const auto saved = [&ratio](double offset) { return figure(1 - std::exp(ratio.mean + offset)); };
-  json.update({{"pairs", curve.saving->pairs},
+  const auto saved = [ratio](double offset) { return figure(1 - std::exp(ratio->mean + offset)); };
+  json.update({{"pairs", curve.saving->log_ratio.by_seed.size()},
                {"saved", saved(0)},
-               {"verdict", ratio.verdict()},
+               {"verdict", ratio->name},
                {"extrapolated", curve.saving->is_extrapolated}});
-  if (ratio.margin && !saved(*ratio.margin).is_null()) json["interval"] = {saved(*ratio.margin), saved(-*ratio.margin)};
+  if (const std::optional<double> half = ratio->half_width; half && !saved(*half).is_null()) {
+    json["interval"] = {saved(*half), saved(-*half)};
+  }
   return json;
 }
 
 Json scaling_json(const StudyResults& results) {
+  const std::vector<Scaling> all = fit_scaling(results);
   Json list = Json::array();
-  for (const Scaling& scaling : fit_scaling(results)) {
+  for (const Scaling& scaling : all) {
+    std::vector<Difference> ratios;
+    for (const ScalingCurve& curve : scaling.curves) {
+      if (curve.saving) ratios.push_back(curve.saving->log_ratio);
+    }
+    // A saving of a thousandth is rounding, whatever the margin in nats.
+    const std::vector<Verdict> verdicts =
+        judge(ratios, std::ssize(all) * (std::ssize(scaling.curves) - 1), kDefaultMargin);
+    const Verdict* next = verdicts.data();
     Json json = {{"over", scaling.over}, {"point", settings_json(scaling.shared)}};
-    for (const ScalingCurve& curve : scaling.curves) json["curves"].push_back(curve_json(curve));
+    for (const ScalingCurve& curve : scaling.curves)
+      json["curves"].push_back(curve_json(curve, curve.saving ? next++ : nullptr));
     list.push_back(std::move(json));
   }
   return list;
@@ -185,16 +196,18 @@ Json to_json(const StudyResults& results) {
   Json sweep = Json::array();
   for (const Setting& setting : results.points.front().settings) sweep.push_back(setting.name);
   const std::optional<Path> best = best_run(results);
-  return {{"format_version", kResultsVersion},
-          {"seeds", seeds},
-          {"steps", shared_by_all(rows, "steps")},
-          {"tokens", shared_by_all(rows, "tokens")},
-          {"seconds", figure(results.seconds)},
-          {"sweep", sweep},
-          {"best_run", best ? Json(best->string()) : Json()},
-          {"variants", rows},
-          {"best_rates", rows_json(at_best_rates(results), results)},
-          {"scaling", scaling_json(results)}};
+  Json json = {{"format_version", kResultsVersion},
+               {"seeds", seeds},
+               {"steps", shared_by_all(rows, "steps")},
+               {"tokens", shared_by_all(rows, "tokens")},
+               {"seconds", figure(results.seconds)},
+               {"sweep", sweep},
+               {"best_run", best ? Json(best->string()) : Json()},
+               {"variants", rows},
+               {"best_rates", rows_json(at_best_rates(results), results)},
+               {"scaling", scaling_json(results)}};
+  judge_results(json, results.folder, results.margin);
+  return json;
 }
 
 }  // namespace depthroute

@@ -56,7 +56,8 @@ std::string difference_cell(const Json& row) {
 }
 
 std::string reach_cell(const Json& row) {
-  if (row.at("tokens_to_baseline").is_null()) return row.at("pairs") == 0 ? "-" : "not reached";
+  if (row.at("tokens_to_baseline").is_null())
+    return row.at("pairs") == 0 || !row.at("reason").is_null() ? "-" : "not reached";
   return concat(as_count(row.at("tokens_to_baseline").get<double>()), " in ",
                 format_duration(row.at("seconds_to_baseline").get<double>()));
 }
@@ -166,6 +167,24 @@ std::string format_run_notes(const Json& rows) {
   return notes;
 }
 
+std::string format_verdict_notes(const Json& rows) {
+  std::string notes;
+  bool lacks_text = false;
+  for (const Json& row : rows) {
+    if (!row.at("reason").is_null())
+      notes += concat(row_name(row), " has no verdict: ", shown(row.at("reason")), ".\n");
+    if (row.at("verdict") == "within noise") {
+      const Json& seeds = row.at("seeds_needed");
+      notes += concat(row_name(row), seeds.is_null() ? ": more seeds alone are unlikely to settle it.\n"
+                                                     : concat(": about ", seeds, " seeds would settle it.\n"));
+    }
+    lacks_text = lacks_text || (row.at("counts_text") == false && row.at("reason").is_null());
+  }
+  return lacks_text
+             ? notes + "Some runs kept no losses of single rows, so their intervals leave out the sample of text.\n"
+             : notes;
+}
+
 std::string format_notes(const Json& results) {
   std::string notes;
   if (const Json& seconds = results.at("seconds"); !seconds.is_null()) {
@@ -175,9 +194,13 @@ std::string format_notes(const Json& results) {
   }
   const size_t seeds = results.at("seeds").size();
   notes += "Loss is in nats per token";
-  notes += seeds == 1 ? ".\nOne seed cannot tell a difference from noise; add more with --seeds.\n"
-                      : concat(", the mean of ", seeds, " paired seeds.\n",
-                               "+/- is the 95% interval of the difference; one that includes 0 is within noise.\n");
+  notes +=
+      seeds == 1
+          ? ".\nOne seed cannot tell a difference from noise; add more with --seeds.\n"
+          : concat(
+                ", the mean of ", seeds, " paired seeds.\n",
+                "+/- gives intervals that all hold together in 95% of studies; one that includes 0 is within noise.\n");
+  notes += format_verdict_notes(results.at("best_rates").empty() ? results.at("variants") : results.at("best_rates"));
   notes += format_run_notes(results.at("variants"));
   if (!results.at("best_run").is_null()) notes += concat("Best run: ", shown(results.at("best_run")), "\n");
   return notes;

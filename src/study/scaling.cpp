@@ -60,9 +60,10 @@ std::optional<Saving> saving_of(const Series& variant, const Series& baseline) {
     log_ratios.push_back(*our_log - *their_log);
   }
   if (log_ratios.empty()) return std::nullopt;
-  const Estimate estimate = estimate_mean(log_ratios);
-  const double needed = baseline.xs.back() * std::exp(estimate.mean);
-  return Saving{std::ssize(log_ratios), estimate, needed < variant.xs.front() || needed > variant.xs.back()};
+  const bool lost_a_seed = log_ratios.size() < variant.results.front()->runs.size();
+  const double needed = baseline.xs.back() * std::exp(mean_of(log_ratios));
+  return Saving{{.by_seed = log_ratios, .objection = lost_a_seed ? "a seed diverged" : ""},
+                needed < variant.xs.front() || needed > variant.xs.back()};
 }
 
 ScalingCurve mean_curve(const Series& series) {
@@ -71,7 +72,7 @@ ScalingCurve mean_curve(const Series& series) {
     const std::vector<double> losses = measure_runs(*series.results[index], final_loss);
     if (losses.empty()) continue;
     curve.xs.push_back(series.xs[index]);
-    curve.losses.push_back(estimate_mean(losses).mean);
+    curve.losses.push_back(mean_of(losses));
   }
   if (count_distinct(curve.xs) >= kLeastPoints) curve.fit = fit_power_law(curve.xs, curve.losses);
   return curve;

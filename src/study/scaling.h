@@ -7,13 +7,14 @@
 
 #include "study/results.h"
 #include "study/statistics.h"
+#include "study/verdict.h"
 
 namespace depthroute {
 
 // What a variant needs to reach the loss that the baseline has at its largest x.
 struct Saving {
-  int64_t pairs = 0;
-  Estimate log_ratio;  // of its x to the baseline's, over the seeds, each of which has its own two curves
+  // The logarithm of its x over the baseline's. Each seed has its own two curves.
+  Difference log_ratio;
   bool is_extrapolated = false;
 };
 

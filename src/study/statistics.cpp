@@ -30,7 +30,7 @@ PowerLaw fit_at_exponent(const std::vector<double>& xs, const std::vector<double
     return PowerLaw{loss - (slope * power), slope, exponent};
   };
   if (xs.size() >= kPointsForFloor) {
-    const PowerLaw free = line_through(estimate_mean(powers).mean, estimate_mean(losses).mean);
+    const PowerLaw free = line_through(mean_of(powers), mean_of(losses));
     if (free.floor >= 0) return free;
   }
   return line_through(0, 0);
@@ -38,25 +38,25 @@ PowerLaw fit_at_exponent(const std::vector<double>& xs, const std::vector<double
 
 }  // namespace
 
-double student_t_critical(double confidence, int64_t degrees_of_freedom) {
-  const boost::math::students_t distribution(static_cast<double>(degrees_of_freedom));
-  return boost::math::quantile(distribution, (1 + confidence) / 2);
+double student_t_critical(double confidence, double degrees_of_freedom) {
+  return boost::math::quantile(boost::math::students_t(degrees_of_freedom), (1 + confidence) / 2);
 }
 
-std::string Estimate::verdict() const {
-  if (!margin) return "one seed";
-  if (std::abs(mean) <= *margin) return "within noise";
-  return mean < 0 ? "better" : "worse";
+double mean_of(const std::vector<double>& samples) {
+  return std::accumulate(samples.begin(), samples.end(), 0.0) / static_cast<double>(samples.size());
+}
+
+double sample_variance(const std::vector<double>& samples) {
+  const double mean = mean_of(samples);
+  double squares = 0;
+  for (const double sample : samples) squares += (sample - mean) * (sample - mean);
+  return squares / static_cast<double>(samples.size() - 1);
 }
 
 Estimate estimate_mean(const std::vector<double>& samples) {
+  if (samples.size() < 2) return {.mean = mean_of(samples), .margin = std::nullopt};
   const auto count = static_cast<double>(samples.size());
-  const double mean = std::accumulate(samples.begin(), samples.end(), 0.0) / count;
-  if (samples.size() < 2) return {.mean = mean, .margin = std::nullopt};
-  double squares = 0;
-  for (const double sample : samples) squares += (sample - mean) * (sample - mean);
-  const double standard_error = std::sqrt(squares / (count - 1) / count);
-  return {.mean = mean, .margin = student_t_critical(0.95, std::ssize(samples) - 1) * standard_error};
+  return {mean_of(samples), student_t_critical(0.95, count - 1) * std::sqrt(sample_variance(samples) / count)};
 }
 
 double PowerLaw::loss_at(double x) const { return floor + (coefficient * std::pow(x, -exponent)); }

@@ -1,22 +1,21 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
-#include <string>
 #include <vector>
 
 namespace depthroute {
 
 // The t for which Student's distribution holds `confidence` of its mass between -t and t.
-double student_t_critical(double confidence, int64_t degrees_of_freedom);
+double student_t_critical(double confidence, double degrees_of_freedom);
+
+// Of at least one sample, and of at least two.
+double mean_of(const std::vector<double>& samples);
+double sample_variance(const std::vector<double>& samples);
 
 struct Estimate {
   double mean = 0;
   // Half the width of the mean's 95% interval. One sample gives none.
   std::optional<double> margin;
-
-  // Of a difference in which less is better: "better", "worse", "within noise", or "one seed" if there is no interval.
-  std::string verdict() const;
 };
 
 // From at least one sample.

@@ -11,6 +11,7 @@
 #include "run/plan.h"
 #include "study/design.h"
 #include "study/step_times.h"
+#include "study/verdict.h"
 
 namespace depthroute {
 
@@ -21,6 +22,7 @@ struct Study {
   // The baseline's plan under the study's flags with some of them changed, not yet fitted to the data. Its seed is the
   // first.
   std::function<RunPlan(const Settings&)> resolve;
+  double margin = kDefaultMargin;
 };
 
 // A short name that is safe on any file system and in any shell, and differs for different texts.

@@ -49,8 +49,23 @@ def losses(variant):
     return [run["held_out_loss"] for run in variant["runs"]]
 
 
-def paired_interval(ours, theirs):
-    return pytest.approx(list(stats.ttest_rel(ours, theirs).confidence_interval()))
+def text_noise(ours, theirs, part):
+    """The variance that one part's sample of rows adds to the mean difference, and its degrees of freedom."""
+
+    def rows(variant):
+        files = [Path(run["run"]) / "held_out_losses.json" for run in variant["runs"]]
+        return np.array([json.loads(file.read_text())["parts"][part]["losses"] for file in files])
+
+    differences = (rows(ours) - rows(theirs)).mean(0)
+    assert 1 < len(differences) <= 32
+    return stats.sem(differences) ** 2, len(differences) - 1
+
+
+def paired_interval(differences, text, family, degrees):
+    """Welch's interval over the seeds and the parts of the text, with Šidák's correction."""
+    variances, all_degrees = np.array([(stats.sem(differences) ** 2, degrees), *text]).T
+    welch = variances.sum() ** 2 / (variances**2 / all_degrees).sum()
+    return pytest.approx(stats.t.interval(0.95 ** (1 / family), welch, np.mean(differences), variances.sum() ** 0.5))
 
 
 def read_csv(path):
@@ -62,7 +77,10 @@ def test_differences_are_paired(study):
     baseline, delta, _ = results(study)["variants"]
     assert (baseline["variant"], results(study)["steps"]) == ("baseline", 8)
     assert losses(baseline)[0] != losses(baseline)[1]
-    assert delta["interval"] == paired_interval(losses(delta), losses(baseline))
+    # The two rows have one variance, of which a row's own counts 5/9.
+    degrees = 1 / (0.25 + 0.75 * (5**2 + 4**2) / 9**2)
+    differences = np.subtract(losses(delta), losses(baseline))
+    assert delta["interval"] == paired_interval(differences, [text_noise(delta, baseline, 0)], 2, degrees)
     assert delta["perplexity"] == pytest.approx(np.exp(np.mean(losses(delta))))
     assert (Path(results(study)["best_run"]) / "model" / "config.json").is_file()
 
@@ -78,8 +96,38 @@ def test_the_baseline_differs_from_itself_by_exactly_zero(depthroute, data, tmp_
     words = ["--variants", "baseline@clip=1", "--seeds", 2, "--out", tmp_path]
     depthroute("compare", "--data", data, *SMALL, *budget, *words)
     twin = results(tmp_path)["variants"][1]
-    assert (twin["difference"], twin["interval"], twin["verdict"]) == (0, [0, 0], "within noise")
+    assert (twin["difference"], twin["interval"], twin["verdict"]) == (0, [0, 0], "equivalent")
     assert twin["tokens_to_baseline"] <= twin["tokens"]
+
+
+def test_a_row_that_is_no_fair_match_gets_no_verdict(depthroute, data, tmp_path):
+    reasons = {
+        "baseline@steps=8": "it trained on more tokens than the baseline",
+        "baseline@eval-tokens=500": "it was validated on other rows than the baseline",
+        "baseline@length=16": "it was validated on other rows than the baseline",
+        "baseline@lr=1e-3": "a seed diverged",
+        "baseline@lr=2e-3": "its held-out loss has turned upward",
+        "baseline@eval-tokens=0": None,
+    }
+    words = ["compare", "--data", data, *SMALL, "--steps", 4, "--out", tmp_path, "--variants", *reasons]
+    depthroute(*words)
+    rows = {row["variant"]: row for row in results(tmp_path)["variants"]}
+    (Path(rows["baseline@lr=1e-3"]["runs"][0]["run"]) / "diverged.json").write_text('{"step": 2}')
+    for run in rows["baseline@lr=2e-3"]["runs"][1:]:
+        result = json.loads((file := Path(run["run"]) / "result.json").read_text())
+        result["validations"].insert(0, {"step": 1, "seconds": 0, "held_out_loss": run["held_out_loss"] - 0.01})
+        file.write_text(json.dumps(result))
+    assert "baseline@lr=1e-3 has no verdict: a seed diverged." in depthroute(*words).stdout
+    judged = results(tmp_path)["variants"][1:]
+    assert {row["variant"]: row["reason"] for row in judged} == reasons
+    assert [row["verdict"] for row in judged] == [*["withheld"] * 5, "equivalent"]
+
+
+def test_the_rows_losses_make_up_the_held_out_loss(depthroute, data, tmp_path):
+    words = ["--data", data, *SMALL, "--steps", 2, "--eval-tokens", 320, "--out", tmp_path, "--json"]
+    loss = json.loads(depthroute("train", *words).stdout)["held_out_loss"]
+    (part,) = json.loads((tmp_path / "held_out_losses.json").read_text())["parts"]
+    assert (len(set(part["losses"])), np.mean(part["losses"])) == (10, pytest.approx(loss))
 
 
 def test_the_csv_files_hold_the_results(study):
@@ -131,9 +179,11 @@ def test_each_domain_is_compared_and_its_name_stays_text(depthroute, tmp_path):
     rows = results(tmp_path / "study")["variants"]
     theirs, ours = (np.array([[run["domain_losses"][name] for name in names] for run in row["runs"]]) for row in rows)
     domains = {domain["name"]: domain for domain in rows[1]["domains"]}
+    text = {name: text_noise(rows[1], rows[0], part) for part, name in enumerate(domains)}
     for index, name in enumerate(names):
-        assert domains[name]["interval"] == paired_interval(ours[:, index], theirs[:, index])
-    assert rows[1]["domain_mean"]["interval"] == paired_interval(ours.mean(1), theirs.mean(1))
+        assert domains[name]["interval"] == paired_interval((ours - theirs)[:, index], [text[name]], 3, 2)
+    halves = [(variance / 4, degrees) for variance, degrees in text.values()]
+    assert rows[1]["domain_mean"]["interval"] == paired_interval((ours - theirs).mean(1), halves, 3, 2)
     assert rows[1]["cache_bytes_per_token"] == rows[0]["cache_bytes_per_token"] * 3 / 4
     line = read_csv(tmp_path / "study" / "results.csv")[1]
     assert float(line[f"difference:{names[0]}"]) == domains[names[0]]["difference"]

@@ -145,6 +145,8 @@ def test_ranks_give_the_losses_of_one_process(depthroute, start, train, tmp_path
     assert_same_losses(tmp_path / "run", tmp_path / "alone")
     assert json.loads(result.stdout)["held_out_loss"] == pytest.approx(alone["held_out_loss"], rel=1e-5)
     assert result.stderr.count("step 12: held-out loss") == 1
+    rows = [json.loads((tmp_path / name / "held_out_losses.json").read_text())["parts"][0] for name in ("run", "alone")]
+    assert rows[0]["losses"] == pytest.approx(rows[1]["losses"], rel=1e-4)
     assert json.loads((tmp_path / "run" / "run.json").read_text())["runtime"]["ranks"] == count
 
 

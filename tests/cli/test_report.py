@@ -139,10 +139,21 @@ def test_a_study_shows_its_figures(visit, study):
     assert traces(drawn(page), "resformer-learnable: value mix, own")[-1]["y"] == own
 
 
+def test_results_from_the_old_rule_are_judged_anew(depthroute, visit, copy):
+    results = read_json(copy / "results.json")
+    verdicts = [row["verdict"] or "–" for row in results["variants"]]
+    del results["margin"]
+    for row in results["variants"][1:]:
+        row["verdict"] = "one seed"
+    (copy / "results.json").write_text(json.dumps(results))
+    depthroute("report", copy)
+    assert [row[1] for row in cells(visit(copy / "report.html"), "#verdict tbody")] == verdicts
+
+
 def test_names_stay_text_and_the_page_fits_a_phone(depthroute, visit, study, copy):
     results = read_json(copy / "results.json")
     for row, name, verdict in zip(results["variants"][1:], [MARKUP, "x" * 90], ["better", "worse"], strict=True):
-        row.update(variant=name, verdict=verdict)
+        row.update(variant=name, verdict=verdict, reason=None)
     (copy / "results.json").write_text(json.dumps(results), encoding="utf-16")
     folder = copy.rename(copy.with_name(study.name))
     depthroute("report", folder)

@@ -65,9 +65,9 @@ std::vector<std::string> row_names(const std::vector<std::string>& variants, con
 }
 
 TEST(Statistics, CriticalValuesMatchTheTables) {
-  const std::vector<std::pair<int64_t, double>> known = {{1, 12.706205}, {2, 4.302653},   {3, 3.182446},
-                                                         {4, 2.776445},  {5, 2.570582},   {10, 2.228139},
-                                                         {30, 2.042272}, {100, 1.983972}, {1000, 1.962339}};
+  const std::vector<std::pair<double, double>> known = {{1, 12.706205}, {2, 4.302653},   {3, 3.182446},
+                                                        {4, 2.776445},  {5, 2.570582},   {10, 2.228139},
+                                                        {30, 2.042272}, {100, 1.983972}, {1000, 1.962339}};
   for (const auto& [degrees, value] : known) EXPECT_NEAR(student_t_critical(0.95, degrees), value, 1e-6) << degrees;
   EXPECT_NEAR(student_t_critical(0.99, 7), 3.499483, 1e-6);
 }
@@ -80,15 +80,15 @@ TEST(Statistics, IntervalOfAMean) {
 }
 
 TEST(Results, PairingCancelsWhatSeedsShare) {
-  const Json rows = results_of({variant_with("baseline", {3, 4, 5}), variant_with("a", {2.9, 3.91, 4.89}, 800),
-                                variant_with("b", {3.1, 4.11, 5.09}), variant_with("c", {2.7, 4.1, 4.9}),
+  const Json rows = results_of({variant_with("baseline", {3, 4, 5}), variant_with("a", {2.9, 3.901, 4.899}, 800),
+                                variant_with("b", {3.1, 4.101, 5.099}), variant_with("c", {2.7, 4.1, 4.9}),
                                 variant_with("same", {3, 4, 5})})["variants"];
   EXPECT_NEAR(rows[1]["difference"].get<double>(), -0.1, 1e-12);
   EXPECT_EQ(rows[1]["verdict"], "better");
   EXPECT_EQ(rows[1]["relative_speed"], 0.8);
   EXPECT_EQ(rows[2]["verdict"], "worse");
   EXPECT_EQ(rows[3]["verdict"], "within noise");
-  EXPECT_EQ(rows[4]["verdict"], "within noise");
+  EXPECT_EQ(rows[4]["verdict"], "equivalent");
 }
 
 TEST(Results, TheBaselinesLossIsReachedBetweenTwoValidations) {
@@ -108,6 +108,7 @@ TEST(Results, DivergedRunsAreReportedAndLeftOut) {
   EXPECT_EQ(json["variants"][1]["pairs"], 1);
   EXPECT_EQ(json["variants"][1]["difference"], -0.5);
   EXPECT_TRUE(json["variants"][1]["interval"].is_null());
+  EXPECT_THAT(format_results(json), HasSubstr("shaky has no verdict: a seed diverged"));
   EXPECT_TRUE(json["variants"][2]["held_out_loss"].is_null());
   EXPECT_THAT(format_results(json), HasSubstr("shaky diverged at step 7 with seed 0"));
   EXPECT_TRUE(results_of({variant_with("baseline", {kDiverged})})["best_run"].is_null());
@@ -140,7 +141,7 @@ TEST(Scaling, FindsAKnownSavingAtTheBestRate) {
   const Json json = sweep_results({"width=8,1,2,4", "lr=1,2"}, [](const Json& point) {
     const double size = 1e4 * point["width"].get<double>();
     const double extra = point["lr"] == 1 ? 0 : 0.1;
-    return std::vector{on_curve("baseline", size, {1, 1}, extra), on_curve("lean", size, {0.8, 0.81}, 0.1 - extra),
+    return std::vector{on_curve("baseline", size, {1, 1}, extra), on_curve("lean", size, {0.8, 0.801}, 0.1 - extra),
                        on_curve("heavy", size, {1.25, 1.25}), on_curve("hopeless", size, {1, 1}, 5),
                        on_curve("same", size, {1, 1})};
   });
@@ -148,16 +149,18 @@ TEST(Scaling, FindsAKnownSavingAtTheBestRate) {
   const Json& curves = json["scaling"][0]["curves"];
   EXPECT_NEAR(curves[0]["fit"]["floor"].get<double>(), 1.5, 1e-6);
   EXPECT_NEAR(curves[0]["fit"]["exponent"].get<double>(), 0.3, 1e-6);
-  EXPECT_NEAR(curves[1]["saved"].get<double>(), 1 - std::sqrt(0.8 * 0.81), 1e-6);
-  EXPECT_NEAR(curves[1]["interval"][0].get<double>(), 1 - (std::sqrt(0.648) * std::pow(0.81 / 0.8, 12.706205 / 2)),
-              1e-5);
+  EXPECT_NEAR(curves[1]["saved"].get<double>(), 1 - std::sqrt(0.8 * 0.801), 1e-6);
+  // Four variants, of which only this one has any noise.
+  const double critical = student_t_critical(std::pow(0.95, 0.25), 1);
+  EXPECT_NEAR(curves[1]["interval"][0].get<double>(),
+              1 - (std::sqrt(0.8 * 0.801) * std::pow(0.801 / 0.8, critical / 2)), 1e-4);
   EXPECT_EQ(curves[1]["verdict"], "better");
   EXPECT_EQ(curves[1]["extrapolated"], false);
   EXPECT_NEAR(curves[2]["saved"].get<double>(), -0.25, 1e-6);
   EXPECT_EQ(curves[2]["extrapolated"], true);
   EXPECT_TRUE(curves[3]["saved"].is_null());
   EXPECT_EQ(curves[4]["saved"], 0);
-  EXPECT_THAT(format_results(json), HasSubstr("19.5%"));
+  EXPECT_THAT(format_results(json), HasSubstr("20.0%"));
 }
 
 TEST(Scaling, ALossThatDoesNotFallHasNoCurve) {

@@ -7,7 +7,7 @@ function headlineOfPoint(rows) {
   const others = rows.filter((row) => !isBaseline(row));
   const names = (verdict) => others.filter((row) => row.verdict === verdict).map((row) => row.variant);
   const subject = (some, one, many) => `${listed(some)} ${some.length === 1 ? one : many}`;
-  const [better, worse, noise, lone, lost] = ["better", "worse", "within noise", "one seed", null].map(names);
+  const [better, worse, same, noise, lone, lost] = ["better", "worse", "equivalent", "within noise", "one seed", null].map(names);
   if (rows.every((row) => row.held_out_loss == null)) return ["Every run diverged."];
   if (others.length === 0) return ["Only the baseline was trained, so there is nothing to compare."];
   if (lone.length === others.length) {
@@ -22,6 +22,8 @@ function headlineOfPoint(rows) {
   return [
     better.length > 0 && `${subject(better, "beats", "beat")} the baseline.`,
     worse.length > 0 && `${subject(worse, "is", "are")} worse than the baseline.`,
+    same.length > 0 && `${subject(same, "is", "are")} equivalent to the baseline.`,
+    ...others.map((row) => row.reason && `${row.variant} has no verdict: ${row.reason}.`),
     noise.length > 0 && `${subject(noise, "is", "are")} within noise.`,
     lone.length > 0 && `${subject(lone, "has", "have")} only one pair of finished runs, and so no interval.`,
     lost.length > 0 && `${subject(lost, "has", "have")} no pair of finished runs to compare.`,
@@ -50,12 +52,14 @@ function resultsTable(rows) {
       ["Variant", (row) => variantLabel(row.variant)],
       hasPoints && ["Setting", (row) => isBaseline(row) && pointText(row.point)],
       ["Verdict", (row) => (row.held_out_loss == null ? verdictBadge("diverged") : verdictBadge(row.verdict))],
+      ["Why", (row) => (hasPoints && row.reason) || DASH],
       ["Best rate", (row) => (row.lr == null ? DASH : `${row.lr}${row.lr_at_edge ? " (edge)" : ""}`)],
       ["Difference", (row) => signed(row.difference)],
       ["95% interval", (row) => span(row.interval)],
       ["Held-out loss", (row) => fixed(row.held_out_loss)],
       ["Perplexity", (row) => fixed(row.perplexity, 2)],
       ["Speed", (row) => ratio(row.relative_speed)],
+      ["Seeds to settle", (row) => count(row.seeds_needed)],
     ],
     rows,
   );
@@ -87,7 +91,9 @@ function studyVerdict() {
   const sentences = points.length > 1 ? headlineOfSweep(points) : headlineOfPoint(rows);
   const notes = [
     "Loss is in nats per token, and a negative difference is better. Runs of one seed start from the same weights and " +
-      "read the same rows; intervals are Student’s t over those pairs, not corrected for comparing many variants.",
+      "read the same rows. The intervals all hold together in 95% of studies, and count the noise of " +
+      (rows.some((row) => row.counts_text === false && !row.reason) ? "the seeds, but not that of the held-out text. " : "the seeds and of the held-out text. ") +
+      `A difference within ${content.results.margin} nats does not count.`,
     tuned.length > 0 &&
       "Each variant stands at its own best learning rate, chosen on these same runs. A rate at the edge is the " +
         "lowest or highest tried, so a better one may lie beyond it.",
