@@ -34,7 +34,7 @@ struct Text {
 };
 
 struct RunEvidence {
-  const Json* run;
+  Json run;  // a copy, since new fields of its row may move it
   Path folder;
   std::vector<RowLosses> rows;
   bool turned_upward;
@@ -48,8 +48,8 @@ struct RowEvidence {
       if (!run.at("diverged_at").is_null()) continue;
       const Path folder = study / run.at("folder").get<std::string>();
       const std::optional<RunResult> result = RunResult::read(folder);
-      evidence = {&run, folder, read_held_out_losses(folder, own.at("steps").get<int64_t>()),
-                  result && has_turned_upward(result->metrics.validations, margin)};
+      evidence = RunEvidence{run, folder, read_held_out_losses(folder, own.at("steps").get<int64_t>()),
+                             result && has_turned_upward(result->metrics.validations, margin)};
       if (manifest.empty()) manifest = WorkFolder::read_manifest(folder, "run").value_or(manifest);
     }
   }
@@ -62,8 +62,8 @@ struct RowEvidence {
   }
 
   double loss(const RunEvidence& run, const Text& text) const {
-    if (text.kind == Text::Kind::all) return run.run->at("held_out_loss").get<double>();
-    const Json& domains = run.run->at("domain_losses");
+    if (text.kind == Text::Kind::all) return run.run.at("held_out_loss").get<double>();
+    const Json& domains = run.run.at("domain_losses");
     if (text.kind == Text::Kind::domain) return domains.at(domain_name(text)).get<double>();
     return mean_of(std::vector<double>(domains.begin(), domains.end()));
   }
@@ -159,7 +159,7 @@ std::optional<double> timing_bias(std::span<const SeedPair> pairs, const RowEvid
   std::vector<double> log_ratios;
   std::vector<double> slopes;
   for (const auto& [ours, theirs] : pairs) {
-    log_ratios.push_back(std::log(ours->run->at("seconds").get<double>() / theirs->run->at("seconds").get<double>()));
+    log_ratios.push_back(std::log(ours->run.at("seconds").get<double>() / theirs->run.at("seconds").get<double>()));
     if (const std::optional<double> slope = late_slope(theirs->folder)) slopes.push_back(*slope);
   }
   // With the same steps and size, no timing has set the two apart.

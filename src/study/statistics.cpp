@@ -39,7 +39,9 @@ PowerLaw fit_at_exponent(const std::vector<double>& xs, const std::vector<double
 }  // namespace
 
 double student_t_critical(double confidence, double degrees_of_freedom) {
-  return boost::math::quantile(boost::math::students_t(degrees_of_freedom), (1 + confidence) / 2);
+  // In long double it takes several times as long.
+  using Policy = boost::math::policies::policy<boost::math::policies::promote_double<false>>;
+  return quantile(boost::math::students_t_distribution<double, Policy>(degrees_of_freedom), (1 + confidence) / 2);
 }
 
 double mean_of(const std::vector<double>& samples) {

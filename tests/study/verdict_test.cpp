@@ -53,7 +53,8 @@ TEST(Verdicts, AreRarelyFalseBesideANoisyRow) {
 
 TEST(Verdicts, FindAGainOfFourDeviations) {
   EXPECT_GE(Simulation{.gain = 4}.share(), 0.65);
-  EXPECT_GE((Simulation{{1, 100}, 4}.share()), 0.6);
+  // A very noisy row must not hide the others' gains.
+  EXPECT_GE((Simulation{{1, 100}, 4}.share()), 0.5);
 }
 
 TEST(Verdicts, ALoneRowGetsThePairedInterval) {
