@@ -1,4 +1,4 @@
-// What pathways may do that no built-in one does yet, each against a baseline that must compute the same.
+// The wider parts of the pathway interface, each against a baseline that must compute the same.
 
 #include "model/attention/pathway.h"
 #include "model/model.h"
