@@ -3,10 +3,16 @@
 import ctypes
 import functools
 import importlib.metadata
+import os
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / "lib"
 LIBRARY = FOLDER / "libdepthroute.so"
+
+
+def arguments(words: list[str]) -> tuple[int, ctypes.Array[ctypes.c_char_p]]:
+    """A command line as C takes it."""
+    return len(words), (ctypes.c_char_p * len(words))(*map(os.fsencode, words))
 
 
 def require_matching_torch() -> None:

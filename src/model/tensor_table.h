@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -42,6 +43,10 @@ struct TensorSpec {
   std::optional<double> deviation = {};
   // The backbone's tensor that it starts as when it is added to a trained model, if any.
   std::string retrofit_copies = {};
+  // With these it is instead cut into as many pieces, and each has that tensor times its factor added to it.
+  std::vector<float> retrofit_factors = {};
+  // If set, it gives every element's starting value for a seed, in place of `start`.
+  std::function<std::vector<float>(uint64_t seed)> draw = {};
 
   int64_t elements() const;
 };

@@ -10,8 +10,10 @@
 #include "base/strings.h"
 #include "checkpoint/model_folder.h"
 #include "distributed/process_group.h"
+#include "model/plugin/registry.h"
 #include "ops/device.h"
 #include "run/checkpoints.h"
+#include "run/held_out_losses.h"
 #include "run/manifest.h"
 #include "run/result.h"
 #include "run/run_data.h"
@@ -33,6 +35,8 @@ bool has_outlived_its_start(const JsonFields& stored, const RunPlan& plan, const
 // Fails unless the plan is the stored run, or that run with more steps. Gives what run.json is to hold.
 Json continue_stored_run(RunPlan& plan, const Dataset& data, const Json& stored, const Path& folder) {
   const JsonFields fields(stored, (folder / "run.json").string());
+  if (const std::optional<std::string> edit = find_edited_plugin(fields))
+    fail(*edit, ". Restore it, or name a new folder");
   const JsonFields settings = fields.object("settings");
   if (plan.warmup_is_default) plan.settings.schedule.warmup = settings.get<int64_t>("warmup");
   Json description = describe_run(plan, data);
@@ -75,6 +79,7 @@ void record_result(const RunPlan& plan, const Dataset& data, const Path& folder,
   if (last && !metrics.held_out_loss && settings.eval_every > 0 && data.held_out) {
     const Evaluation evaluation = evaluate_held_out(load_model(last->model_folder(), plan.model, plan.placement), data,
                                                     {.length = settings.length, .max_tokens = settings.eval_tokens});
+    write_held_out_losses(folder, metrics.steps, evaluation.parts);
     Validation& validation =
         metrics.validations.emplace_back(Validation{metrics.steps, metrics.seconds, evaluation.loss});
     for (const DomainLoss& domain : evaluation.domains) validation.domain_losses.emplace_back(domain.name, domain.loss);

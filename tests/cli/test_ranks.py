@@ -1,6 +1,5 @@
 """`train` and `compare` on several ranks, which talk over this machine's loopback or a test's own virtual network."""
 
-import argparse
 import contextlib
 import json
 import os
@@ -23,12 +22,8 @@ ERROR = "depthroute: error: "
 
 
 @pytest.fixture(scope="module")
-def data(depthroute, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("text")
-    paragraphs = Path(argparse.__file__).read_text(encoding="utf-8").split("\n\n")
-    (folder / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in paragraphs))
-    depthroute("prepare", folder / "text.jsonl", "--out", folder / "data", "--vocab", 320, "--held-out", 0.2)
-    return folder / "data"
+def data(prepared_text):
+    return prepared_text
 
 
 @pytest.fixture
@@ -150,6 +145,8 @@ def test_ranks_give_the_losses_of_one_process(depthroute, start, train, tmp_path
     assert_same_losses(tmp_path / "run", tmp_path / "alone")
     assert json.loads(result.stdout)["held_out_loss"] == pytest.approx(alone["held_out_loss"], rel=1e-5)
     assert result.stderr.count("step 12: held-out loss") == 1
+    rows = [json.loads((tmp_path / name / "held_out_losses.json").read_text())["parts"][0] for name in ("run", "alone")]
+    assert rows[0]["losses"] == pytest.approx(rows[1]["losses"], rel=1e-4)
     assert json.loads((tmp_path / "run" / "run.json").read_text())["runtime"]["ranks"] == count
 
 

@@ -8,13 +8,15 @@
 namespace depthroute::ops::cuda {
 
 // NOLINTBEGIN(bugprone-forward-declaration-namespace): the CPU kernels have the same names
-using AnyKernel =
-    std::variant<const struct AddNorm*, const struct AddNormBackward*, const struct Readout*, const struct MixSources*,
-                 const struct GatherReaders*, const struct FinishSource*, const struct DenseMix*,
-                 const struct DenseMixBackward*, const struct ValueEmbedding*, const struct ValueEmbeddingBackward*,
-                 const struct AttendToDepth*, const struct AttendToDepthBackward*, const struct WeightedSum*,
-                 const struct WeightedSumBackward*, const struct SplitHeads*, const struct SplitHeadsBackward*,
-                 const struct SwiGlu*, const struct SwiGluBackward*, const struct SoftmaxLoss*, const StoreWords*>;
+using AnyKernel = std::variant<
+    const struct AddNorm*, const struct AddNormBackward*, const struct Readout*, const struct MixSources*,
+    const struct GatherReaders*, const struct FinishSource*, const struct DenseMix*, const struct DenseMixBackward*,
+    const struct ValueEmbedding*, const struct ValueEmbeddingBackward*, const struct AttendToDepth*,
+    const struct AttendToDepthBackward*, const struct WeightedSum*, const struct WeightedSumBackward*,
+    const struct SplitHeads*, const struct SplitHeadsBackward*, const struct SwiGlu*, const struct SwiGluBackward*,
+    const struct SoftmaxLoss*, const struct MixStreams*, const struct SumStreams*, const struct ReadStreams*,
+    const struct StreamDots*, const struct HyperCoefficients*, const struct HyperCoefficientsBackward*,
+    const struct NormStreams*, const struct NormStreamsBackward*, const struct GateStreams*, const StoreWords*>;
 // NOLINTEND(bugprone-forward-declaration-namespace)
 
 struct Launch {
