@@ -35,6 +35,7 @@ void check_dense_mix(const Tensors& states, const at::Tensor& weights, int64_t w
 Tensors dense_mix_backward_cpu(const at::Tensor& weights, const std::vector<cpu::SavedNorm>& norms,
                                const Tensors& gradients, const std::vector<StateGradient>& states) {
   std::vector<cpu::StateRows> rows;
+  rows.reserve(states.size());
   for (const auto& [values, later, total] : states) {
     rows.push_back({cpu::floats_of(values), cpu::floats_of(later), cpu::floats_of(total)});
   }

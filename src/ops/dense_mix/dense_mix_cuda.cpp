@@ -12,6 +12,7 @@ Tensors dense_mix_backward(const at::Tensor& weights, const Tensors& gradients,
   const at::Tensor weight_gradients = buffer_like(weights);
   Call call("dense mix backward", states[0].values);
   std::vector<MixedState> entries;
+  entries.reserve(states.size());
   for (const auto& [values, later, total] : states) {
     entries.push_back({call.read_floats(values), call.read_floats(later), call.write_floats(total)});
   }
@@ -29,8 +30,8 @@ Tensors dense_mix_backward(const at::Tensor& weights, const Tensors& gradients,
 
 Tensors dense_mix(Tensors& states, const at::Tensor& weights, int64_t ways) {
   Call call("dense mix", states[0]);
-  std::vector<const float*> entries;
-  for (const at::Tensor& state : states) entries.push_back(call.read_floats(state));
+  std::vector<ReadState> entries;
+  for (const at::Tensor& state : states) entries.push_back({call.read_floats(state)});
   DenseMix kernel = {call.table(entries), call.scalars(weights), static_cast<int>(ways), {}};
   Tensors sums;
   for (int way = 0; way < ways; ++way) kernel.sums[way] = call.write_floats(sums.emplace_back(buffer_like(states[0])));

@@ -20,7 +20,7 @@ DEPTHROUTE_DEVICE void run(const DenseMix& op, const Block<F>& block) {
       const int64_t offset = token * block.grid.width + column;
       Values sums[kDenseWays] = {};
       fetching_ahead<4>(
-          op.states.count, [&](int state) { return block.load_floats(entry_of(op.states, state) + offset); },
+          op.states.count, [&](int state) { return block.load_floats(entry_of(op.states, state).values + offset); },
           [&](int state, const Values& values) {
             const Pack<kDenseWays> weights = state_weights(op, token, state);
             DEPTHROUTE_UNROLLED for (int way = 0; way < kDenseWays; ++way) sums[way] =

@@ -6,9 +6,13 @@ namespace depthroute::ops::cuda {
 
 constexpr int kDenseWays = 4;
 
+struct ReadState {
+  const float* values;
+};
+
 // All rows are float32, and the weights are [tokens, ways, states].
 struct DenseMix {
-  Table<const float*> states;
+  Table<ReadState> states;
   const float* weights;
   int ways;
   float* sums[kDenseWays];
