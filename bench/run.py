@@ -10,18 +10,22 @@ import recipes
 import tokenizing
 import training
 
+# The parts that take no --presets.
+FIXED_SHAPE = {
+    "recipes": recipes.compare_steps,
+    "muon": recipes.compare_updates,
+    "rivals": training.rivals,
+    "rivals-pytorch": training.rivals_against_pytorch,
+    "study": training.variants_in_a_study,
+    "sharing": training.sharing_cores,
+    "scaling": training.scaling,
+}
 PARTS = [
     "variants",
     "pytorch",
     "matmuls",
-    "recipes",
-    "muon",
-    "rivals",
-    "rivals-pytorch",
-    "study",
-    "sharing",
+    *FIXED_SHAPE,
     "stacked",
-    "scaling",
     "generation",
     "decode-variants",
     "cache",
@@ -49,20 +53,9 @@ def main() -> None:
             training.against_pytorch(preset, options.rounds, variants)
         if "matmuls" in options.parts:
             matmuls.compare(preset, options.rounds)
-    if "recipes" in options.parts:
-        recipes.compare_steps(options.rounds)
-    if "muon" in options.parts:
-        recipes.compare_updates(options.rounds)
-    if "rivals" in options.parts:
-        training.rivals(options.rounds)
-    if "rivals-pytorch" in options.parts:
-        training.rivals_against_pytorch(options.rounds)
-    if "study" in options.parts:
-        training.variants_in_a_study(options.rounds)
-    if "sharing" in options.parts:
-        training.sharing_cores(options.rounds)
-    if "scaling" in options.parts:
-        training.scaling(options.rounds)
+    for name, part in FIXED_SHAPE.items():
+        if name in options.parts:
+            part(options.rounds)
     for model in options.models:
         if "generation" in options.parts:
             generation.against_peers(model, options.peers, options.rounds)

@@ -1,4 +1,4 @@
-"""`mhc` and `gated-residual` against transformers' own modules, which are set around the layers of its Qwen3."""
+"""`mhc` and `gated-residual` against transformers' own modules, which are set around the layers of a stock model."""
 
 import json
 from types import SimpleNamespace
@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import Qwen3Config, Qwen3ForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.deepseek_v4.modeling_deepseek_v4 import DeepseekV4HyperConnection, DeepseekV4HyperHead
 from transformers.models.qwen4.modeling_qwen4 import Qwen4TextGatedResidual
 
@@ -49,19 +49,18 @@ def test_a_model_scores_as_transformers_modules_do(depthroute, fixtures, variant
     reply = depthroute("score", folder, *flags, input=json.dumps({"tokens": row}))
 
     config = json.loads((folder / "config.json").read_text())
-    del config["model_type"]
-    qwen = Qwen3ForCausalLM(Qwen3Config(**config))
-    sublayer, head = add(qwen.model, config)
-    loaded = qwen.load_state_dict(load_file(folder / "model.safetensors"), strict=False)
-    assert (loaded.missing_keys, loaded.unexpected_keys) == (["lm_head.weight"], [])
+    stock = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype=torch.float32)
+    sublayer, head = add(stock.model, config)
+    loaded = stock.load_state_dict(load_file(folder / "model.safetensors"), strict=False)
+    assert set(loaded.missing_keys) <= {"lm_head.weight"} and not loaded.unexpected_keys
 
     tokens = torch.tensor([row])
-    embedding = qwen.model.embed_tokens(tokens)
-    rotation = qwen.model.rotary_emb(embedding, torch.arange(len(row)).unsqueeze(0))
+    embedding = stock.model.embed_tokens(tokens)
+    rotation = stock.model.rotary_emb(embedding, torch.arange(len(row)).unsqueeze(0))
     streams = embedding.unsqueeze(2).repeat(1, 1, 4, 1)
-    for layer in qwen.model.layers:
+    for layer in stock.model.layers:
         streams = sublayer(layer, streams, True, lambda x, layer=layer: layer.self_attn(x, rotation, None)[0])
         streams = sublayer(layer, streams, False, layer.mlp)
     assert streams.std(2).mean() > 0.1 * streams.std()
-    expected = qwen.lm_head(head(streams))[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
+    expected = stock.lm_head(head(streams))[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
     assert json.loads(reply.stdout)["logprobs"] == pytest.approx(expected.flatten().tolist(), abs=2e-4)

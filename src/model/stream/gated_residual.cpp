@@ -16,23 +16,19 @@ constexpr const char* kGateDown = "input_mix_weight_down.weight";
 constexpr const char* kGateUp = "input_mix_weight_up.weight";
 constexpr const char* kInject = "block_inject_weight.weight";
 
-int64_t gate_rank(const Options& options, int64_t width) {
+int64_t gate_rank(const Options& options, int64_t streams, int64_t width) {
   if (options.text("rank") == "d/8") return std::max<int64_t>(1, width / 8);
   const std::optional<int64_t> rank = parse_integer(options.text("rank"));
-  const int64_t most = count_streams(options) * width;
+  const int64_t most = streams * width;
   require(rank >= 1 && rank <= most, "rank must be d/8, or a number from 1 to ", most, ", not '", options.text("rank"),
           "'");
   return rank.value_or(1);
 }
 
-class GatedResidual final : public StreamPathway {
+class GatedResidual final : public SeveralStreams {
  public:
   GatedResidual(const Options& options, const ModelConfig& config)
-      : streams_(count_streams(options)),
-        rank_(gate_rank(options, config.width)),
-        sublayers_(2 * config.layers),
-        width_(config.width),
-        eps_(config.eps) {}
+      : SeveralStreams(options, config), rank_(gate_rank(options, streams_, width_)) {}
 
   bool replaces_norms() const override { return true; }
 
@@ -71,19 +67,11 @@ class GatedResidual final : public StreamPathway {
     }
   }
 
-  int64_t kept_bytes(const ModelConfig& config, int64_t element_bytes) const override {
-    return StreamPathway::kept_bytes(config, element_bytes) + stored_stream_bytes(config, streams_);
-  }
-
-  std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
-                                    at::ScalarType dtype) const override {
-    return pass_over_streams(
-        {embedding, streams_, eps_, dtype},
-        [this, &weights](ops::Streams& streams, int64_t done, const at::Tensor& output, const ops::Norm& /*none*/) {
-          const std::string name = prefix(done);
-          return streams.read(
-              output, {weights[name + kGainOffset], weights.matrix(name + kGateDown), weights.matrix(name + kGateUp)});
-        });
+  at::Tensor read(ops::Streams& streams, const Weights& weights, int64_t done, const at::Tensor& output,
+                  const ops::Norm& /*none*/) const override {
+    const std::string name = prefix(done);
+    return streams.read(
+        output, {weights[name + kGainOffset], weights.matrix(name + kGateDown), weights.matrix(name + kGateUp)});
   }
 
  private:
@@ -105,11 +93,7 @@ class GatedResidual final : public StreamPathway {
     return layer_tensor(sublayer / 2, sublayer % 2 == 0 ? "attn_hyper_connection." : "mlp_hyper_connection.");
   }
 
-  int64_t streams_;
   int64_t rank_;
-  int64_t sublayers_;
-  int64_t width_;
-  double eps_;
 };
 
 }  // namespace
@@ -118,7 +102,7 @@ PathwayDefinition gated_residual_pathway() {
   return {
       .name = "gated-residual",
       .summary = "several streams, read through gates that take the place of the norms",
-      .options = {streams_option(),
+      .options = {SeveralStreams::streams_option(),
                   {"rank", OptionKind::text, "d/8", "of the gates' matrices; d is the model's width"}},
       .retrofit = {{.starts = {{kGainOffset, -1}, {kGateUp, 0}, {kInject, 0}}}},
       .make_stream = construct<StreamPathway, GatedResidual>,

@@ -10,14 +10,10 @@
 namespace depthroute {
 namespace {
 
-class HyperConnections final : public StreamPathway {
+class HyperConnections final : public SeveralStreams {
  public:
   HyperConnections(const Options& options, const ModelConfig& config)
-      : streams_(count_streams(options)),
-        mixes_(options.text("mix") == "sinkhorn"),
-        sublayers_(2 * config.layers),
-        width_(config.width),
-        eps_(config.eps) {}
+      : SeveralStreams(options, config), mixes_(options.text("mix") == "sinkhorn") {}
 
   std::vector<TensorSpec> tensors() const override {
     std::vector<TensorSpec> specs;
@@ -51,18 +47,10 @@ class HyperConnections final : public StreamPathway {
     }
   }
 
-  int64_t kept_bytes(const ModelConfig& config, int64_t element_bytes) const override {
-    return StreamPathway::kept_bytes(config, element_bytes) + stored_stream_bytes(config, streams_);
-  }
-
-  std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
-                                    at::ScalarType dtype) const override {
-    return pass_over_streams(
-        {embedding, streams_, eps_, dtype},
-        [this, &weights](ops::Streams& streams, int64_t done, const at::Tensor& output, const ops::Norm& norm) {
-          const std::string name = prefix(done);
-          return streams.read(output, {weights[name + "fn"], weights[name + "base"], weights[name + "scale"]}, norm);
-        });
+  at::Tensor read(ops::Streams& streams, const Weights& weights, int64_t done, const at::Tensor& output,
+                  const ops::Norm& norm) const override {
+    const std::string name = prefix(done);
+    return streams.read(output, {weights[name + "fn"], weights[name + "base"], weights[name + "scale"]}, norm);
   }
 
  private:
@@ -71,11 +59,7 @@ class HyperConnections final : public StreamPathway {
     return layer_tensor(sublayer / 2, sublayer % 2 == 0 ? "attn_hc." : "ffn_hc.");
   }
 
-  int64_t streams_;
   bool mixes_;
-  int64_t sublayers_;
-  int64_t width_;
-  double eps_;
 };
 
 }  // namespace
@@ -84,7 +68,7 @@ PathwayDefinition mhc_pathway() {
   return {
       .name = "mhc",
       .summary = "several streams, which each token reads, writes and mixes in its own way",
-      .options = {streams_option(),
+      .options = {SeveralStreams::streams_option(),
                   {"mix", OptionKind::choice, "sinkhorn", "how the streams mix", {"sinkhorn", "identity"}}},
       .aliases = {{"identity-hc", "mix=identity", "mhc whose streams do not mix"}},
       // The streams stay equal until the scales have grown, and the random `fn` then sets them apart.

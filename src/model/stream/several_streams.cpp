@@ -1,7 +1,5 @@
 #include "model/stream/several_streams.h"
 
-#include <utility>
-
 #include "base/error.h"
 #include "model/probe.h"
 
@@ -10,12 +8,12 @@ namespace {
 
 class SeveralStreamsPass final : public StreamPass {
  public:
-  SeveralStreamsPass(const ops::StreamSettings& settings, SublayerRead read)
-      : settings_(settings), streams_(ops::begin_streams(settings)), read_(std::move(read)) {}
+  SeveralStreamsPass(const SeveralStreams& pathway, const Weights& weights, const ops::StreamSettings& settings)
+      : pathway_(&pathway), weights_(&weights), settings_(settings), streams_(ops::begin_streams(settings)) {}
 
   SublayerInput next(int64_t done, const at::Tensor& output, const ops::Norm& norm) override {
-    if (probe_ == nullptr) return {read_(*streams_, done, output, norm)};
-    const at::Tensor input = read_(*watched_, done, output, norm);
+    if (probe_ == nullptr) return {pathway_->read(*streams_, *weights_, done, output, norm)};
+    const at::Tensor input = pathway_->read(*watched_, *weights_, done, output, norm);
     probe_->on_stream(done, watched_->state().mean(2));
     const at::Tensor shares = watched_->read_weights().div(watched_->read_weights().sum(-1, /*keepdim=*/true));
     std::vector<RoutedSource> sources;
@@ -32,25 +30,35 @@ class SeveralStreamsPass final : public StreamPass {
   }
 
  private:
+  const SeveralStreams* pathway_;
+  const Weights* weights_;
   ops::StreamSettings settings_;
   std::unique_ptr<ops::Streams> streams_;
-  SublayerRead read_;
   Probe* probe_ = nullptr;
   std::unique_ptr<ops::PlainStreams> watched_;
 };
 
 }  // namespace
 
-OptionSpec streams_option() { return {"streams", OptionKind::integer, "4", "how many residual streams there are"}; }
+SeveralStreams::SeveralStreams(const Options& options, const ModelConfig& config)
+    : streams_(options.integer_within("streams", 2, ops::kMostStreams)),
+      sublayers_(2 * config.layers),
+      width_(config.width),
+      eps_(config.eps) {}
 
-int64_t count_streams(const Options& options) { return options.integer_within("streams", 2, ops::kMostStreams); }
-
-int64_t stored_stream_bytes(const ModelConfig& config, int64_t streams) {
-  return config.layers * streams * config.width * static_cast<int64_t>(sizeof(float));
+OptionSpec SeveralStreams::streams_option() {
+  return {"streams", OptionKind::integer, "4", "how many residual streams there are"};
 }
 
-std::unique_ptr<StreamPass> pass_over_streams(const ops::StreamSettings& settings, SublayerRead read) {
-  return std::make_unique<SeveralStreamsPass>(settings, std::move(read));
+// The float32 streams are stored after each layer.
+int64_t SeveralStreams::kept_bytes(const ModelConfig& config, int64_t element_bytes) const {
+  return StreamPathway::kept_bytes(config, element_bytes) +
+         (config.layers * streams_ * width_ * int64_t{sizeof(float)});
+}
+
+std::unique_ptr<StreamPass> SeveralStreams::begin(const Weights& weights, const at::Tensor& embedding,
+                                                  at::ScalarType dtype) const {
+  return std::make_unique<SeveralStreamsPass>(*this, weights, ops::StreamSettings{embedding, streams_, eps_, dtype});
 }
 
 }  // namespace depthroute

@@ -1,8 +1,5 @@
 #pragma once
 
-// What the pathways with several streams share.
-
-#include <functional>
 #include <memory>
 
 #include "model/options.h"
@@ -11,14 +8,26 @@
 
 namespace depthroute {
 
-OptionSpec streams_option();
-int64_t count_streams(const Options& options);
-// For one token: the float32 streams after each layer.
-int64_t stored_stream_bytes(const ModelConfig& config, int64_t streams);
+// A pathway with several streams. A probe is shown their mean, and each one's share of each read.
+class SeveralStreams : public StreamPathway {
+ public:
+  SeveralStreams(const Options& options, const ModelConfig& config);
 
-// Gives a sublayer's input, as StreamPass::next does.
-using SublayerRead = std::function<at::Tensor(ops::Streams&, int64_t, const at::Tensor&, const ops::Norm&)>;
-// A probe is shown the streams' mean, and each one's share of each read.
-std::unique_ptr<StreamPass> pass_over_streams(const ops::StreamSettings& settings, SublayerRead read);
+  static OptionSpec streams_option();
+
+  int64_t kept_bytes(const ModelConfig& config, int64_t element_bytes) const final;
+  std::unique_ptr<StreamPass> begin(const Weights& weights, const at::Tensor& embedding,
+                                    at::ScalarType dtype) const final;
+
+  // Gives a sublayer's input, as StreamPass::next does.
+  virtual at::Tensor read(ops::Streams& streams, const Weights& weights, int64_t done, const at::Tensor& output,
+                          const ops::Norm& norm) const = 0;
+
+ protected:
+  int64_t streams_;
+  int64_t sublayers_;
+  int64_t width_;
+  double eps_;
+};
 
 }  // namespace depthroute
