@@ -19,6 +19,7 @@
 #include "checkpoint/safetensors_header.h"
 #include "checkpoint/weight_files.h"
 #include "run/checksums.h"
+#include "run/result.h"
 
 namespace depthroute {
 namespace {
@@ -28,6 +29,7 @@ namespace fs = std::filesystem;
 constexpr size_t kKept = 2;
 constexpr std::string_view kPrefix = "step-";
 constexpr std::string_view kCheckpoints = "checkpoints";
+constexpr std::string_view kDecayed = ".decayed";
 constexpr std::string_view kStateFile = "state.json";
 
 std::string folder_name(int64_t step) { return concat(kPrefix, std::setw(6), std::setfill('0'), step); }
@@ -202,7 +204,13 @@ std::optional<Checkpoint> checkpoint_before_decay(const Path& run, const Schedul
   return checkpoint;
 }
 
+bool has_undone_decay(const Path& run, const Schedule& schedule) {
+  return fs::exists(run / kCheckpoints / concat(folder_name(schedule.steps), kDecayed));
+}
+
 void undo_decay(const Path& run, const Schedule& schedule) {
+  const std::optional<RunResult> result = RunResult::read(run);
+  RunResult::remove(run);
   const std::vector<Checkpoint> checkpoints = list_checkpoints(run);
   for (const Checkpoint& checkpoint : std::views::reverse(checkpoints)) {
     if (checkpoint.step <= schedule.branch_step()) break;
@@ -210,8 +218,9 @@ void undo_decay(const Path& run, const Schedule& schedule) {
       remove_checkpoint(checkpoint);
       continue;
     }
-    const Checkpoint kept = {set_aside(checkpoint.folder, ".decayed")};
+    const Checkpoint kept = {set_aside(checkpoint.folder, kDecayed)};
     fs::remove(kept.optimizer_file());
+    if (result) result->write(kept.folder);
     notify(concat("the model that finished at step ", checkpoint.step, " is kept as ", kept.model_folder()));
   }
   if (!latest_checkpoint(run) && fs::is_symlink(run / "model")) fs::remove(run / "model");

@@ -40,8 +40,9 @@ void set_aside_checkpoints_after(const Path& run, int64_t step);
 
 // Under wsd, the one from which a longer run goes on, if it is there and intact.
 std::optional<Checkpoint> checkpoint_before_decay(const Path& run, const Schedule& schedule);
-// Takes the run back to before its decay. If it had finished, its model is kept as step-N.decayed.
+// Takes the run back to before its decay. If it had finished, its model and result are kept as step-N.decayed.
 void undo_decay(const Path& run, const Schedule& schedule);
+bool has_undone_decay(const Path& run, const Schedule& schedule);
 
 // All ranks call it, and the first writes. That one throws Diverged rather than store a number that is not finite.
 void save_checkpoint(const Path& run, const Trainer& trainer, const RunPlan& plan, int64_t peak_memory_bytes);

@@ -61,11 +61,15 @@ bool was_finished(const Json& stored, int64_t steps, const Path& folder) {
   return has_last_step && std::filesystem::is_symlink(folder / "model");
 }
 
-// A run that finished at `steps` is finished still, if a later try at more steps has saved none.
-bool takes_back_extension(const Json& stored, int64_t steps, const Path& folder) {
+// A run that finished under this schedule may go back to it, if a later try at more steps has saved none. Under wsd it
+// then takes its decay again.
+bool takes_back_extension(const Json& stored, const Schedule& schedule, const Path& folder) {
+  const JsonFields settings = JsonFields(stored, (folder / "run.json").string()).object("settings");
+  if (settings.get<int64_t>("steps") <= schedule.steps) return false;
+  const int64_t saved = latest_checkpoint(folder).value_or(Checkpoint()).step;
   const std::optional<RunResult> result = RunResult::read(folder);
-  return result && result->metrics.steps == steps && latest_checkpoint(folder).value_or(Checkpoint()).step <= steps &&
-         JsonFields(stored, (folder / "run.json").string()).object("settings").get<int64_t>("steps") > steps;
+  if (result) return result->metrics.steps == schedule.steps && saved <= schedule.steps;
+  return has_undone_decay(folder, schedule) && saved <= schedule.branch_step();
 }
 
 // If the log has lost the last validation, the `last` checkpoint is validated again.
@@ -145,7 +149,7 @@ ResumePoint find_resume_point(RunPlan& plan, const Dataset& data, WorkFolder& wo
   std::optional<Json> stored = work.stored_manifest();
   if (!stored) return {std::nullopt, describe_run(plan, data)};
 
-  const bool takes_back = takes_back_extension(*stored, plan.settings.schedule.steps, folder);
+  const bool takes_back = takes_back_extension(*stored, plan.settings.schedule, folder);
   if (takes_back) stored->at("settings")["steps"] = plan.settings.schedule.steps;
   const Json description = continue_stored_run(plan, data, *stored, folder);
   if (takes_back) {
@@ -216,10 +220,11 @@ void run_training(RunPlan plan, const Dataset& data, const Path& folder, const s
   Trainer trainer =
       steps_done > 0 ? Checkpoint{latest.folder, steps_done}.restore(plan, ranks) : starting_trainer(plan, ranks);
   // Only now, so that a command that cannot start leaves a finished run as it was.
-  if (resume.decay_to_undo) {
+  if (resume.decay_to_undo) undo_decay(folder, *resume.decay_to_undo);
+  // The steps that are done again may have other rates than those that gave the result.
+  const std::optional<RunResult> result = work ? RunResult::read(folder) : std::nullopt;
+  if (result && steps_done < result->metrics.steps && result->metrics.steps != schedule.steps)
     RunResult::remove(folder);
-    undo_decay(folder, *resume.decay_to_undo);
-  }
   if (work) work->write_manifest(resume.description);
   TrainingLoop(plan, data, folder, trainer, resume.latest ? latest.peak_memory_bytes() : 0).run(label, signal);
   if (work) record_result(plan, data, folder, latest_checkpoint(folder));

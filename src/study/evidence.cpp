@@ -40,6 +40,13 @@ struct RunEvidence {
   bool turned_upward;
 };
 
+// The first release wrote no result.json.
+std::vector<Validation> validations_of(const Path& run, int64_t steps) {
+  if (const std::optional<RunResult> result = RunResult::read(run)) return result->metrics.validations;
+  if (!std::filesystem::exists(run / kMetricsFile)) return {};
+  return summarize_metrics(run / kMetricsFile, steps).validations;
+}
+
 // A row of the table, and its finished runs in the order of the seeds.
 struct RowEvidence {
   RowEvidence(Json& own, const Path& study, double margin) : row(&own) {
@@ -47,9 +54,9 @@ struct RowEvidence {
       std::optional<RunEvidence>& evidence = runs.emplace_back();
       if (!run.at("diverged_at").is_null()) continue;
       const Path folder = study / run.at("folder").get<std::string>();
-      const std::optional<RunResult> result = RunResult::read(folder);
-      evidence = RunEvidence{run, folder, read_held_out_losses(folder, own.at("steps").get<int64_t>()),
-                             result && has_turned_upward(result->metrics.validations, margin)};
+      const auto steps = own.at("steps").get<int64_t>();
+      evidence = RunEvidence{run, folder, read_held_out_losses(folder, steps),
+                             has_turned_upward(validations_of(folder, steps), margin)};
       if (manifest.empty()) manifest = WorkFolder::read_manifest(folder, "run").value_or(manifest);
     }
   }
@@ -193,6 +200,10 @@ std::string objection_to(const RowEvidence& row, const RowEvidence& baseline, bo
   return "";
 }
 
+void withhold_saving(Json& curve, const std::string& reason) {
+  if (!reason.empty() && !curve.at("verdict").is_null()) curve.update({{"verdict", "withheld"}, {"reason", reason}});
+}
+
 class PointJudge {
  public:
   // The baseline comes first.
@@ -235,6 +246,22 @@ class PointJudge {
     }
   }
 
+  // A curve is no sounder than its points.
+  void withhold_savings(Json& scalings) const {
+    const Json& point = rows_.front().row->at("point");
+    for (Json& scaling : scalings) {
+      Json within = point;
+      within.update(scaling.at("point"));
+      if (within != point) continue;
+      for (const Compared& compared : compared_) {
+        for (Json& curve : scaling.at("curves")) {
+          if (curve.at("variant") == compared.row->row->at("variant"))
+            withhold_saving(curve, compared.shared.objection);
+        }
+      }
+    }
+  }
+
   // A loss that has turned upward was passed on the way down, long before the end.
   void drop_false_savings() const {
     if (std::ranges::none_of(rows_.front().runs, [](const auto& run) { return run && run->turned_upward; })) return;
@@ -257,7 +284,8 @@ class PointJudge {
   std::vector<Compared> compared_;
 };
 
-void judge_rows(Json& rows, const Path& study, bool is_timed, double margin) {
+// `scalings` are those that were fitted to these rows.
+void judge_rows(Json& rows, Json& scalings, const Path& study, bool is_timed, double margin) {
   const auto is_baseline = [&rows](const Json& row) { return row.at("variant") == rows.front().at("variant"); };
   const int64_t family = std::ssize(rows) - std::count_if(rows.begin(), rows.end(), is_baseline);
   for (auto first = rows.begin(); first != rows.end();) {
@@ -272,6 +300,7 @@ void judge_rows(Json& rows, const Path& study, bool is_timed, double margin) {
     const int64_t by_domain = family * static_cast<int64_t>(domains + 1);
     for (size_t domain = 0; domain < domains; ++domain) point.judge_on({Text::Kind::domain, domain}, by_domain, margin);
     if (domains > 0) point.judge_on({Text::Kind::domain_mean}, by_domain, margin);
+    point.withhold_savings(scalings);
     point.drop_false_savings();
   }
 }
@@ -282,7 +311,15 @@ void judge_results(Json& results, const Path& study, double margin) {
   const Json& sweep = results.at("sweep");
   const bool is_timed = !results.at("seconds").is_null() || std::count(sweep.begin(), sweep.end(), "seconds") > 0;
   results["margin"] = margin;
-  for (const char* table : {"variants", "best_rates"}) judge_rows(results.at(table), study, is_timed, margin);
+  Json none = Json::array();
+  Json& scalings = results.at("scaling");
+  for (Json& scaling : scalings) {
+    for (Json& curve : scaling.at("curves")) {
+      if (!curve.contains("reason")) withhold_saving(curve, "an earlier rule judged it; run `compare` again");
+    }
+  }
+  judge_rows(results.at("variants"), results.at("best_rates").empty() ? scalings : none, study, is_timed, margin);
+  judge_rows(results.at("best_rates"), scalings, study, is_timed, margin);
 }
 
 }  // namespace depthroute

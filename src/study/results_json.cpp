@@ -144,9 +144,10 @@ Json rows_json(const std::vector<PointResults>& points, const StudyResults& resu
 
 // `ratio` is the verdict on its saving, if it has one.
 Json curve_json(const ScalingCurve& curve, const Verdict* ratio) {
-  Json json = {{"variant", curve.name}, {"x", curve.xs},      {"held_out_loss", curve.losses},
-               {"fit", nullptr},        {"pairs", 0},         {"saved", nullptr},
-               {"interval", nullptr},   {"verdict", nullptr}, {"extrapolated", nullptr}};
+  Json json = {{"variant", curve.name},  {"x", curve.xs},      {"held_out_loss", curve.losses},
+               {"fit", nullptr},         {"pairs", 0},         {"saved", nullptr},
+               {"interval", nullptr},    {"verdict", nullptr}, {"reason", nullptr},
+               {"extrapolated", nullptr}};
   if (const std::optional<PowerLaw>& fit = curve.fit) {
     json["fit"] = {{"floor", fit->floor}, {"coefficient", fit->coefficient}, {"exponent", fit->exponent}};
   }
@@ -155,6 +156,7 @@ Json curve_json(const ScalingCurve& curve, const Verdict* ratio) {
   json.update({{"pairs", curve.saving->log_ratio.by_seed.size()},
                {"saved", saved(0)},
                {"verdict", ratio->name},
+               {"reason", ratio->reason.empty() ? Json() : Json(ratio->reason)},
                {"extrapolated", curve.saving->is_extrapolated}});
   if (const std::optional<double> half = ratio->half_width; half && !saved(*half).is_null()) {
     json["interval"] = {saved(*half), saved(-*half)};

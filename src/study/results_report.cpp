@@ -142,7 +142,10 @@ std::string format_best_rates(const Json& rows) {
 
 std::string format_scaling(const Json& scaling) {
   const std::string over = shown(scaling.at("over"));
-  const auto note = [](const Json& curve) { return curve.at("extrapolated") == true ? "extrapolated" : ""; };
+  const auto note = [](const Json& curve) -> std::string {
+    if (!curve.at("reason").is_null()) return shown(curve.at("reason"));
+    return curve.at("extrapolated") == true ? "extrapolated" : "";
+  };
   return concat("Loss over ", over, format_point(scaling.at("point")),
                 ", and the share saved at the baseline's last loss:\n",
                 tabulate(scaling.at("curves"), {{"fit", fit_cell},

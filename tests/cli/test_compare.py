@@ -123,6 +123,14 @@ def test_a_row_that_is_no_fair_match_gets_no_verdict(depthroute, data, tmp_path)
     assert [row["verdict"] for row in judged] == [*["withheld"] * 5, "equivalent"]
 
 
+def test_a_curve_through_such_rows_gets_none_either(depthroute, data, tmp_path):
+    words = ["--variants", "baseline@length=16", "svformer", "--sweep", "steps=4,8,16", "--warmup", 1, "--seeds", 2]
+    depthroute("compare", "--data", data, *SMALL, *words, "--out", tmp_path)
+    _, shorter, svformer = results(tmp_path)["scaling"][0]["curves"]
+    assert (shorter["verdict"], svformer["reason"]) == ("withheld", None)
+    assert "other rows" in shorter["reason"]
+
+
 def test_the_rows_losses_make_up_the_held_out_loss(depthroute, data, tmp_path):
     words = ["--data", data, *SMALL, "--steps", 2, "--eval-tokens", 320, "--out", tmp_path, "--json"]
     loss = json.loads(depthroute("train", *words).stdout)["held_out_loss"]

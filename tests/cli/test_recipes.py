@@ -4,6 +4,7 @@ import argparse
 import json
 import shutil
 import struct
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -81,6 +82,29 @@ def test_a_run_stopped_within_its_decay_resumes_or_grows(depthroute, modern, run
     (run / "result.json").unlink()
     depthroute("train", *modern, "--steps", steps, "--out", run)
     assert_same_run(run, runs[steps])
+
+
+def test_an_extension_that_has_saved_nothing_can_be_taken_back(program, depthroute, modern, runs, tmp_path):
+    run = shutil.copytree(runs[20], tmp_path / "run", symlinks=True)
+    words = [program, "train", *modern, "--steps", 100_000, "--save-every", 0, "--out", run]
+    with subprocess.Popen(list(map(str, words)), stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if line.startswith(b"step 30:"))
+        process.kill()
+    assert (run / "checkpoints/step-000020.decayed/result.json").read_text() == (runs[20] / "result.json").read_text()
+    depthroute("train", *modern, "--steps", 20, "--out", run)
+    assert_same_run(run, runs[20])
+
+
+def test_steps_at_the_peak_never_pass_for_the_decay(program, refused, modern, runs, tmp_path):
+    run = shutil.copytree(runs[20], tmp_path / "run", symlinks=True)
+    for step in (18, 20):
+        shutil.rmtree(run / "checkpoints" / f"step-0000{step}")
+    words = [program, "train", *modern, "--steps", 100_000, "--save-every", 0, "--out", run]
+    with subprocess.Popen(list(map(str, words)), stderr=subprocess.PIPE) as process:
+        next(line for line in process.stderr if line.startswith(b"step 30:"))
+        process.kill()
+    assert not (run / "result.json").exists()
+    assert "--steps was 100000" in refused("train", *modern, "--steps", 20, "--out", run)
 
 
 def test_without_the_checkpoint_from_before_the_decay_nothing_changes(refused, modern, runs, tmp_path):

@@ -146,6 +146,12 @@ def test_results_from_the_old_rule_are_judged_anew(depthroute, visit, copy):
     for row in results["variants"][1:]:
         row["verdict"] = "one seed"
     (copy / "results.json").write_text(json.dumps(results))
+    # Those runs have only their logs to show that a loss has turned upward.
+    for run in (copy / run["folder"] for run in results["variants"][1]["runs"]):
+        (run / "result.json").unlink()
+        log = run / "metrics.jsonl"
+        log.write_text('{"step": 1, "held_out_loss": 0.1}\n' + log.read_text())
+    verdicts[1] = "withheld"
     depthroute("report", copy)
     assert [row[1] for row in cells(visit(copy / "report.html"), "#verdict tbody")] == verdicts
 

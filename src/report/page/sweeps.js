@@ -79,6 +79,7 @@ function scalingCards({ over, point, curves }) {
     ["Variant", (curve) => variantLabel(curve.variant)],
     ["Verdict", (curve) => verdictBadge(curve.verdict)],
     ["Saved", (curve) => percent(curve.saved) + (curve.extrapolated ? " (extrapolated)" : "")],
+    ["Why", (curve) => curve.reason ?? DASH],
     ["95% interval", (curve) => span(curve.interval, percent)],
     ["Fit", (curve) => (curve.fit ? formula(curve.fit) : DASH)],
   ];
