@@ -22,7 +22,6 @@ demo: build
 
 # Runs both papers' main comparison, in under two hours on two cores, and writes docs/results.md.
 reproduce: build
-	@scripts/setup reproduce
 	@scripts/reproduce
 
 test:

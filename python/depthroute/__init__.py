@@ -13,11 +13,22 @@ from . import _library
 from ._import_hook import after_import
 
 if TYPE_CHECKING:
-    from . import hf, nn, ops
+    from . import hf, nn, ops, study
     from ._plugins.definition import AttentionPathway, StreamPathway, pathway
     from ._program import CommandError, run
 
-__all__ = ["AttentionPathway", "CommandError", "StreamPathway", "cmake_dir", "hf", "nn", "ops", "pathway", "run"]
+__all__ = [
+    "AttentionPathway",
+    "CommandError",
+    "StreamPathway",
+    "cmake_dir",
+    "hf",
+    "nn",
+    "ops",
+    "pathway",
+    "run",
+    "study",
+]
 _HOMES = {
     **dict.fromkeys(["AttentionPathway", "StreamPathway", "pathway"], "._plugins.definition"),
     **dict.fromkeys(["CommandError", "run"], "._program"),

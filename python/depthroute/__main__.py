@@ -47,7 +47,7 @@ def host() -> None:
             sys.exit(_ranks.run(library, words))
         # As the program does: a closed pipe ends it quietly, and a command that a signal stopped dies of that signal.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        status = library.depthroute_run_as_guest(*_library.arguments(words), reporter(print_error))
+        status = library.depthroute_run_as_guest(*_library.arguments(words), True, reporter(print_error))
     if status < 0:
         signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)

@@ -46,7 +46,10 @@ def run(*words: str | float | os.PathLike[str]) -> None:
     It knows every pathway that this process has defined. It raises CommandError if the command fails, and
     KeyboardInterrupt once an interrupted run is saved.
     """
-    texts = [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in words]
+    run_command([os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in words])
+
+
+def run_command(texts: list[str], prints_results: bool = True) -> None:
     if is_rank_for(texts):
         raise CommandError("this process is one of several ranks; use `torchrun -m depthroute` with --plugin FILE")
     library = _library.load()
@@ -57,7 +60,9 @@ def run(*words: str | float | os.PathLike[str]) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         with _usual_surroundings(), hosting() as host:
-            status = library.depthroute_run_as_guest(*_library.arguments(texts), reporter(errors.append))
+            status = library.depthroute_run_as_guest(
+                *_library.arguments(texts), prints_results, reporter(errors.append)
+            )
     finally:
         _running.release()
     if host.was_interrupted:

@@ -1,7 +1,9 @@
 // The command line, for the program and for Python processes: torchrun's ranks, and those that run plugins.
 
 #include <exception>
+#include <iostream>
 #include <memory>
+#include <sstream>
 #include <string>
 
 #include "cli/program.h"
@@ -12,10 +14,14 @@ extern "C" int depthroute_run_program(int count, const char* const* words) {
   return depthroute::cli::run_program({words, words + count});
 }
 
-extern "C" int depthroute_run_as_guest(int count, const char* const* words, void (*report)(const char*)) {
+extern "C" int depthroute_run_as_guest(int count, const char* const* words, int prints_results,
+                                       void (*report)(const char*)) {
   const depthroute::ops::Kernels kernels = depthroute::ops::kernels();
+  std::stringbuf unseen;
+  std::streambuf* const output = prints_results != 0 ? std::cout.rdbuf() : std::cout.rdbuf(&unseen);
   const int status = depthroute::cli::run_as_guest({words, words + count}, depthroute::Ranks::alone(),
                                                    [report](const std::string& message) { report(message.c_str()); });
+  std::cout.rdbuf(output);
   depthroute::ops::set_kernels(kernels);
   depthroute::ops::release_free_buffers();
   return status;

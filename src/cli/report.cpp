@@ -14,6 +14,8 @@ struct ReportFlags {
   std::string folder;
   std::optional<std::string> data;
   std::optional<std::string> out;
+  std::optional<std::string> against;
+  std::optional<std::string> export_to;
   RuntimeFlags runtime;
 };
 
@@ -23,11 +25,14 @@ std::function<void()> declare_report(Flags& flags) {
   flags.require("DIR");
   flags.add("--out", given->out, "The page to write (default: DIR/report.html)");
   flags.add("--data", given->data, "The data that DIR was trained on, if it has moved; the diagnostics need it");
+  flags.add("--against", given->against, "The row of a study to set the others against");
+  flags.add("--export", given->export_to, "A folder for figures as SVG and PDF, and tables as LaTeX and Markdown");
   allow_plugins(flags);
   given->runtime.declare(flags);
   return [given] {
-    std::cout << printable(write_report({given->folder, given->data, given->out, given->runtime.apply()}).string())
-              << '\n';
+    const ReportRequest request = {given->folder,          given->data,    given->out,
+                                   given->runtime.apply(), given->against, given->export_to};
+    for (const Path& path : write_report(request)) std::cout << printable(path.string()) << '\n';
   };
 }
 

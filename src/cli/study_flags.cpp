@@ -1,14 +1,33 @@
 #include "cli/study_flags.h"
 
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "base/own_name.h"
+#include "base/strings.h"
 #include "cli/data_flags.h"
 #include "run/run_folder.h"
 
 namespace depthroute::cli {
 namespace {
+
+constexpr int64_t kDefaultMaxSeeds = 20;
+
+// In one order, however they were typed, since that order names the runs' folders.
+std::vector<std::string> rates_to_tune(const std::vector<std::string>& words) {
+  std::set<std::string> rates;
+  for (const std::string& word : words == std::vector<std::string>{"none"} ? std::vector<std::string>() : words) {
+    for (const std::string& part : split(word, ',')) {
+      if (trim(part).empty()) continue;
+      const std::string rate = Setting::make(part, "").name;
+      require(rate == "lr" || rate == "pathway-lr", "--tune takes lr, pathway-lr or both, not '", part,
+              "'; --sweep varies other settings");
+      rates.insert(rate);
+    }
+  }
+  return {rates.begin(), rates.end()};
+}
 
 std::vector<std::string> varying_flags() {
   std::vector<std::string> names = {"preset", "recipe", "tokens", "seconds", "mix"};
@@ -39,10 +58,18 @@ void StudyFlags::declare(Flags& flags) {
   flags.add("--variants", variants,
             "The variants to set against the baseline; svformer@kv-heads=2 gives one a setting of its own");
   flags.require("--variants");
-  flags.add("--seeds", seeds, "Runs of each variant, with seeds from --seed upwards", {1, 1000});
+  flags.add("--seeds", seeds, "Runs of each variant, with seeds from --seed upwards", {1, kMostSeeds});
   flags.add("--seconds", seconds, "In place of --steps: for each variant, the steps that fill this time", {1e-3, 1e9});
   flags.add("--sweep", sweeps, "Flags or a pathway's options to vary: lr=1e-3,3e-3 blocks=2,4 width/heads=64/2,128/4");
   flags.add("--margin", margin, "A difference in loss of at most so many nats does not count", {0, 1e3});
+  flags.add("--tune", tuned, "Give each row its own best lr, pathway-lr or both, found on a seed of their own");
+  flags.add("--precision", precision, "Add seeds until no interval reaches further than so many nats from its middle",
+            {1e-9, 1e3});
+  flags.add("--max-seeds", max_seeds, concat("Where --precision stops adding seeds (default: ", kDefaultMaxSeeds, ")"),
+            {2, kMostSeeds});
+  flags.add("--cost", weighs_cost,
+            "Train the baseline for half and twice the steps too, and say what it needs for each variant's loss");
+  flags.add("--against", against, "The row to set the others against");
   train.declare(flags);
   flags.alternatives({"--seconds"}, {"--steps", "--tokens"});
 }
@@ -54,11 +81,18 @@ std::optional<Dataset> StudyFlags::open_data() const {
 Study StudyFlags::resolve(const Dataset* data, ModelFiles files) const {
   require(!seconds || (!train.settings.given.contains("steps") && !train.tokens),
           "give only one of --seconds, --steps and --tokens");
+  require(precision || !max_seeds, "--max-seeds applies only with --precision");
+  require(max_seeds.value_or(seeds) >= seeds, "--max-seeds is below the ", seeds, " of --seeds");
   Study study{.design = Design::parse(variants, sweeps, varying_flags()),
               .seeds = seeds,
               .seconds = seconds,
               .resolve = {},
-              .margin = margin};
+              .margin = margin,
+              .against = std::string(trim(against)),
+              .tuned = rates_to_tune(tuned),
+              .weighs_cost = weighs_cost,
+              .precision = precision,
+              .max_seeds = max_seeds.value_or(kDefaultMaxSeeds)};
   TrainFlags shared = train;
   // Once, so that all runs start from the same commit or checkpoint.
   if (train.from) {

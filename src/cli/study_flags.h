@@ -19,6 +19,11 @@ struct StudyFlags {
   int64_t seeds = 3;
   std::optional<double> seconds;
   double margin = kDefaultMargin;
+  std::string against = "baseline";
+  std::vector<std::string> tuned;
+  bool weighs_cost = false;
+  std::optional<double> precision;
+  std::optional<int64_t> max_seeds;
 
   void declare(Flags& flags);
   // Nothing if the flags name none.

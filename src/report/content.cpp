@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/format_version.h"
 #include "checkpoint/model_folder.h"
 #include "model/plugin/registry.h"
 #include "report/curves.h"
@@ -14,13 +13,9 @@
 #include "run/result.h"
 #include "run/run_data.h"
 #include "run/work_folder.h"
-#include "study/evidence.h"
-#include "study/verdict.h"
 
 namespace depthroute {
 namespace {
-
-constexpr int64_t kReadableResults = 1;
 
 // Evenly thinned, with the first and the last.
 Json layer_history(const Path& run) {
@@ -42,13 +37,13 @@ Json curve_over_seeds(const TracesBySeed& runs, Trace RunTraces::* kind) {
 }
 
 // Runs with other steps or tokens follow other schedules, or read other rows, so their steps make no pairs.
-Json paired_difference(const TracesBySeed& runs, const TracesBySeed& baselines) {
+Json paired_difference(const TracesBySeed& runs, const TracesBySeed& references) {
   std::vector<Trace> traces;
   for (const auto& [seed, run] : runs) {
-    const auto baseline = baselines.find(seed);
-    if (baseline == baselines.end() || baseline->second.steps != run.steps || baseline->second.tokens != run.tokens)
+    const auto reference = references.find(seed);
+    if (reference == references.end() || reference->second.steps != run.steps || reference->second.tokens != run.tokens)
       continue;
-    traces.push_back(subtract_traces(run.loss, baseline->second.loss));
+    traces.push_back(subtract_traces(run.loss, reference->second.loss));
   }
   return combine_traces(traces, Band::interval);
 }
@@ -58,25 +53,11 @@ std::map<int64_t, Path> finished_runs(const JsonFields& row, const Path& study) 
   std::map<int64_t, Path> folders;
   for (const Json& run : row.raw("runs")) {
     const JsonFields fields(run, row.origin());
-    const Path folder = Path(fields.get<std::string>("folder")).lexically_normal();
-    require(folder.is_relative() && !folder.empty() && *folder.begin() != "..", row.origin(), ": the run ", folder,
-            " lies outside the study");
-    if (!fields.has("diverged_at")) folders.emplace(fields.get<int64_t>("seed"), study / folder);
+    if (!fields.has("diverged_at")) {
+      folders.emplace(fields.get<int64_t>("seed"), study / fields.get<std::string>("folder"));
+    }
   }
   return folders;
-}
-
-// For results that were stored under the rule of release 0.1.0.
-void judge_anew(Json& results, const Path& study, const Path& file) {
-  for (const char* table : {"variants", "best_rates"}) {
-    for (const Json& row : JsonFields(results, file.string()).raw(table))
-      finished_runs(JsonFields(row, file.string()), study);
-  }
-  try {
-    judge_results(results, study, kDefaultMargin);
-  } catch (const Json::exception& error) {
-    fail(file, " is damaged (", error.what(), "); run the study's `compare` again");
-  }
 }
 
 }  // namespace
@@ -118,43 +99,35 @@ Json run_content(const Path& run, const Json& manifest, RunInspector& inspector)
   return {{"kind", "run"}, {"manifest", manifest}, {"rows", Json::array({row})}};
 }
 
-Json study_content(const Path& study, const Json& manifest, RunInspector& inspector) {
+Json study_content(const Path& study, const Json& manifest, Json results, RunInspector& inspector) {
   const Path file = study / "results.json";
-  require(std::filesystem::exists(file), study,
-          " has no results.json; name the --out of a `compare` that has finished, or one of its runs");
-  Json results = read_json_file(file);
-  const JsonFields fields(results, file.string());
-  require_format_version(fields, kReadableResults);
-  require(fields.raw("variants").is_array() && !results["variants"].empty(), file,
-          ": 'variants' must be a list of rows");
-  if (!fields.has("margin")) judge_anew(results, study, file);
   Json rows = results["variants"];
   results.erase("variants");
 
-  TracesBySeed baselines;
-  Path baseline_run;
-  int64_t baseline_tokens = 0;
+  TracesBySeed references;
+  Path reference_run;
+  int64_t reference_tokens = 0;
   for (Json& row : rows) {
     const JsonFields row_fields(row, file.string());
     const std::map<int64_t, Path> folders = finished_runs(row_fields, study);
     TracesBySeed runs;
     for (const auto& [seed, folder] : folders) runs.emplace(seed, RunTraces(folder));
-    // A point's baseline stands before its other rows.
-    if (row_fields.get<std::string>("variant") == "baseline") {
-      baselines = runs;
-      if (!folders.empty()) baseline_run = folders.begin()->second;
-      baseline_tokens = row_fields.get<int64_t>("tokens");
+    // A point's reference stands before its other rows.
+    if (row_fields.raw("variant") == results.at("against")) {
+      references = runs;
+      if (!folders.empty()) reference_run = folders.begin()->second;
+      reference_tokens = row_fields.get<int64_t>("tokens");
       // A sweep's own manifest holds no settings.
       if (!manifest.contains("settings") && !folders.empty()) {
         row["manifest"] = WorkFolder::read_manifest(folders.begin()->second, "run").value_or(manifest);
       }
     }
-    const bool has_same_rows = !folders.empty() && have_same_mix(folders.begin()->second, baseline_run);
+    const bool has_same_rows = !folders.empty() && have_same_mix(folders.begin()->second, reference_run);
     row["curves"] = {{"loss", curve_over_seeds(runs, &RunTraces::loss)},
                      {"held_out", curve_over_seeds(runs, &RunTraces::held_out)},
-                     {"difference", paired_difference(runs, has_same_rows ? baselines : TracesBySeed())}};
+                     {"difference", paired_difference(runs, has_same_rows ? references : TracesBySeed())}};
     row["history"] = folders.empty() ? Json::array() : layer_history(folders.begin()->second);
-    row["diagnostics"] = folders.empty() ? Json() : inspector.diagnostics_of(folders.begin()->second, baseline_tokens);
+    row["diagnostics"] = folders.empty() ? Json() : inspector.diagnostics_of(folders.begin()->second, reference_tokens);
   }
   return {{"kind", "study"}, {"manifest", manifest}, {"results", std::move(results)}, {"rows", std::move(rows)}};
 }

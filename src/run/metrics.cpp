@@ -22,7 +22,8 @@ int64_t keep_rows(const Path& file, int64_t steps) {
   AtomicFile kept(file);
   int64_t kept_steps = 0;
   for_each_whole_row(file, [&](const Json& row, const JsonFields& fields) {
-    if (fields.get<int64_t>("step") > steps) return;
+    // A run that starts again is validated again at step 0.
+    if (steps == 0 || fields.get<int64_t>("step") > steps) return;
     kept.write(to_json_line(row) + "\n");
     kept_steps += fields.has("loss") ? 1 : 0;
   });
@@ -79,7 +80,7 @@ MetricsLog::MetricsLog(const Path& run, int64_t steps_done)
     : run_(run),
       metrics_(keep_metrics(run / kMetricsFile, steps_done)),
       layers_(keep_layers(run / kLayersFile, steps_done)),
-      events_(run, steps_done + 1) {}
+      events_(run, steps_done == 0 ? 0 : steps_done + 1) {}
 
 void MetricsLog::copy_to(std::unique_ptr<WandbRun> wandb) {
   wandb_ = std::move(wandb);
@@ -164,6 +165,10 @@ Validation Validation::read(const JsonFields& row, double seconds) {
     validation.domain_losses.emplace_back(domain.key(), domains.get<double>(domain.key()));
   }
   return validation;
+}
+
+std::optional<double> start_loss(const std::vector<Validation>& validations) {
+  return !validations.empty() && validations.front().step == 0 ? std::optional(validations.front().loss) : std::nullopt;
 }
 
 bool has_turned_upward(const std::vector<Validation>& validations, double margin) {

@@ -65,6 +65,9 @@ struct Validation {
   static Validation read(const JsonFields& row, double seconds);
 };
 
+// The held-out loss at step 0, which runs of release 0.1.0 lack.
+std::optional<double> start_loss(const std::vector<Validation>& validations);
+
 // Whether the last loss lies more than `margin` above an earlier one, as when a run has begun to overfit.
 bool has_turned_upward(const std::vector<Validation>& validations, double margin);
 

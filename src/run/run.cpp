@@ -231,9 +231,9 @@ void run_training(RunPlan plan, const Dataset& data, const Path& folder, const s
 }
 
 RunSummary summarize_run(const RunPlan& plan, const Path& folder) {
-  const std::optional<Json> description = WorkFolder::read_manifest(folder, "run");
+  const bool is_run = WorkFolder::read_manifest(folder, "run").has_value();
   const std::optional<RunResult> result = RunResult::read(folder);
-  if (!description || !result) fail(folder, " has lost its ", description ? "result.json" : "run.json");
+  if (!is_run || !result) fail(folder, " has lost its ", is_run ? "result.json" : "run.json");
   return {.folder = folder,
           .steps = result->metrics.steps,
           .tokens = plan.settings.schedule.steps * plan.settings.tokens_per_step(),
@@ -241,7 +241,7 @@ RunSummary summarize_run(const RunPlan& plan, const Path& folder) {
           .trainable_parameters = plan.settings.rates.count_trainable(plan.model),
           .peak_memory_bytes = result->peak_memory_bytes,
           .metrics = result->metrics,
-          .runtime = runtime_signature(*description)};
+          .is_fine_tuned = plan.from != nullptr};
 }
 
 Json to_json(const RunSummary& summary) {
@@ -256,6 +256,7 @@ Json to_json(const RunSummary& summary) {
                {"tokens_per_second", metrics.tokens_per_second},
                {"seconds", metrics.seconds},
                {"peak_memory_bytes", summary.peak_memory_bytes ? Json(*summary.peak_memory_bytes) : Json()}};
+  if (const std::optional<double> start = start_loss(metrics.validations)) json["start_loss"] = *start;
   if (metrics.held_out_loss) {
     for (const auto& [name, loss] : metrics.validations.back().domain_losses) json["domain_losses"][name] = loss;
   }
@@ -265,11 +266,13 @@ Json to_json(const RunSummary& summary) {
 std::string format_summary(const RunSummary& summary) {
   const MetricsSummary& metrics = summary.metrics;
   const bool has_frozen = summary.trainable_parameters < summary.parameters;
+  const std::optional<double> start = summary.is_fine_tuned ? start_loss(metrics.validations) : std::nullopt;
   return concat("trained ", has_frozen ? format_count(summary.trainable_parameters) + " of " : "",
                 format_count(summary.parameters), " parameters on ", format_count(summary.tokens), " tokens (",
                 format_count(summary.steps), " steps) in ", format_duration(metrics.seconds), "\n",  //
                 "loss ", format_fixed(metrics.loss, 4),
-                metrics.held_out_loss ? ", held-out loss " + format_fixed(*metrics.held_out_loss, 4) : "", ", ",
+                metrics.held_out_loss ? ", held-out loss " + format_fixed(*metrics.held_out_loss, 4) : "",
+                start ? concat(" (", format_fixed(*start, 4), " at step 0)") : "", ", ",
                 format_count(std::llround(metrics.tokens_per_second)), " tokens/s",
                 summary.peak_memory_bytes ? ", peak memory " + format_bytes(*summary.peak_memory_bytes) : "", "\n",  //
                 "model: ", holds_weights(summary.folder) ? printable((summary.folder / "model").string()) : "deleted",

@@ -23,7 +23,7 @@ struct RunSummary {
   int64_t trainable_parameters = 0;
   std::optional<int64_t> peak_memory_bytes;
   MetricsSummary metrics;
-  std::optional<std::string> runtime;  // its runtime_signature
+  bool is_fine_tuned = false;
 };
 
 // Trains a plan that has been fitted to the data, in `folder`: from the start, from where it stopped, or not at all if

@@ -43,6 +43,7 @@ void TrainingLoop::run(const std::string& label, const std::function<int()>& sig
     unread.reset();
   };
 
+  if (trainer_->steps_done() == 0 && settings.eval_every > 0) validate(0);
   for (int64_t step = trainer_->steps_done() + 1; step <= last; ++step) {
     const auto is_due = [&](int64_t period) { return step == last || (period > 0 && step % period == 0); };
     const bool by_layer = MetricsLog::records_layers_at(step) || step == last;

@@ -6,14 +6,9 @@
 
 namespace depthroute {
 
-struct RowAtPoint {
-  const PlannedPoint* point;
-  const PlannedRow* row;
-};
-
-// Rows whose runs share their constant phase, in the order in which they leave it: each starts from the one before.
-// Any other row is a chain by itself.
-using Chain = std::vector<RowAtPoint>;
-std::vector<Chain> list_chains(const std::vector<PlannedPoint>& points);
+// Runs that share their constant phase, in the order in which they leave it: each starts from the one before.
+// Any other run is a chain by itself. The chains keep the order of their runs.
+using Chain = std::vector<PlannedRun>;
+std::vector<Chain> list_chains(const std::vector<PlannedRun>& runs);
 
 }  // namespace depthroute

@@ -1,180 +1,247 @@
 #include "study/comparison.h"
 
 #include <algorithm>
+#include <cmath>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/strings.h"
 #include "infer/footprint.h"
-#include "run/branch.h"
-#include "run/checkpoints.h"
 #include "run/manifest.h"
-#include "run/result.h"
-#include "run/run.h"
-#include "study/chains.h"
+#include "run/run_data.h"
+#include "study/cost.h"
 #include "study/results.h"
 #include "study/results_csv.h"
-#include "study/shared_runs.h"
+#include "study/runner.h"
 #include "study/study_folder.h"
+#include "study/tuning.h"
 
 namespace depthroute {
 namespace {
-
-struct PlannedRun {
-  const PlannedPoint* point;
-  const PlannedRow* row;
-  int64_t seed;
-
-  Path folder() const { return point->run_folder(*row, seed); }
-};
-
-std::vector<PlannedRun> list_runs(const Study& study, const std::vector<PlannedPoint>& points) {
-  std::vector<PlannedRun> runs;
-  const int64_t first = points.front().rows.front().plan.settings.seed;
-  for (int64_t seed = first; seed < first + study.seeds; ++seed) {
-    for (const PlannedPoint& point : points) {
-      for (const PlannedRow& row : point.rows) runs.push_back({&point, &row, seed});
-    }
-  }
-  return runs;
-}
 
 std::vector<Json> describe_rows(const Study& study, const std::vector<PlannedPoint>& points, const Dataset& data) {
   std::vector<Json> descriptions;
   for (const PlannedPoint& point : points) {
     for (const PlannedRow& row : point.rows) {
       Json& description = descriptions.emplace_back(describe_run(row.plan, data));
-      description["settings"]["seeds"] = study.seeds;
+      description["settings"].update({{"seeds", study.seeds},
+                                      {"tune", join(study.tuned, " ")},
+                                      {"cost", study.weighs_cost ? Json(study.against) : Json(false)}});
       description["folder"] = point.run_folder(row, row.plan.settings.seed).string();
     }
   }
   return descriptions;
 }
 
-void require_room(const std::vector<PlannedRun>& runs, const Path& study) {
-  CheckpointSpace all;
-  for (const PlannedRun& run : runs) {
-    const RunPlan& plan = run.row->plan;
-    const Path folder = study / run.folder();
-    if (steps_behind(folder, plan.settings.schedule.steps) == plan.settings.schedule.steps) continue;
-    const CheckpointSpace own = checkpoint_space(plan, folder);
-    all = {.kept = all.kept + own.kept, .passing = std::max(all.passing, own.passing)};
+// Of the rows that have one, in either table.
+double widest_half_width(const Json& results) {
+  double widest = 0;
+  for (const char* table : {"variants", "best_rates"}) {
+    for (const Json& row : results.at(table)) {
+      const Json& ends = row.at("interval");
+      if (!ends.is_null()) widest = std::max(widest, (ends.at(1).get<double>() - ends.at(0).get<double>()) / 2);
+    }
   }
-  require_free_space(all, study);
+  return widest;
 }
 
-// Seed by seed, so that a drift in the machine's speed touches all variants alike. A chain is one rank's work.
-void train_all(const Study& study, const std::vector<PlannedPoint>& points, const Dataset& data, const Path& out,
-               Ranks& ranks) {
-  const std::vector<Chain> chains = list_chains(points);
-  std::vector<int64_t> runs_before = {0};
-  for (const Chain& chain : chains) runs_before.push_back(runs_before.back() + std::ssize(chain));
+class Comparison {
+ public:
+  Comparison(const Study& study, const Dataset& data, const Path& folder, Ranks& ranks)
+      : study_(&study), data_(&data), folder_(folder), points_(plan_points(study, folder)) {
+    if (ranks.is_first()) {
+      times_ = work_.emplace(folder, !study.design.axes.empty()).stored_times();
+      make_ready(points_, study, data, times_);
+    }
+    if (ranks.count() > 1) {
+      // The first rank's times decide everyone's steps.
+      times_ = StepTimes(ranks.share(times_.stored()));
+      if (!ranks.is_first()) make_ready(points_, study, data, times_);
+      require_ranks_agree(describe_rows(study, points_, data), ranks);
+    }
+    require_tunable(points_, study);
+    if (work_) {
+      require_room(list_runs(points_, first_seed(), study.seeds), folder);
+      work_->begin(points_, data, times_);
+    }
+    runner_.emplace(data, folder, ranks);
+  }
 
-  const auto train_chain = [&](int64_t index, Ranks& alone, const std::function<int()>& signal) {
-    const auto [round, place] = std::div(index, std::ssize(chains));
-    const int64_t seed = points.front().rows.front().plan.settings.seed + round;
-    int64_t number = (round * runs_before.back()) + runs_before[place];
-    std::vector<Path> earlier;
-    for (const auto& [point, row] : chains[place]) {
-      if (!earlier.empty() && signal() != 0) return;
-      const std::string label = concat("run ", ++number, "/", study.seeds * runs_before.back());
-      notify(concat(label, ": ", row->name, point->settings.empty() ? "" : " at ", format_settings(point->settings),
-                    ", seed ", seed));
-      const Path folder = out / point->run_folder(*row, seed);
-      branch_run(earlier, row->plan.settings.schedule, folder);
-      earlier.push_back(folder);
-      if (read_divergence(folder)) continue;
-      try {
-        run_training(row->plan_of(seed), data, folder, label, alone, signal);
-      } catch (const Diverged& diverged) {
-        warn(diverged.what());
-        write_divergence(folder, diverged.step());
+  Json run() {
+    tune_rates(points_, *study_, *runner_);
+    for (const PlannedPoint& point : points_) {
+      if (study_->weighs_cost) plan_first_budgets(point);
+    }
+    Json results;
+    for (int64_t more = study_->seeds; more > 0; more = runner_->decide([&] { return seeds_to_add(results); })) {
+      train_seeds(more);
+      while (study_->weighs_cost && widen_budgets()) runner_->train(budget_runs(first_seed(), seeds_), "run");
+      if (work_) results = write_results();
+    }
+    return results;
+  }
+
+ private:
+  // The reference at 2^key times its steps.
+  using Budgets = std::map<int, PlannedRow>;
+  static constexpr int kFarthestBudget = 2;
+
+  int64_t first_seed() const { return points_.front().rows.front().plan.settings.seed; }
+
+  const PlannedRow& reference_of(const PlannedPoint& point) const {
+    return *std::ranges::find(point.rows, study_->against, &PlannedRow::name);
+  }
+
+  void train_seeds(int64_t count) {
+    const int64_t first = first_seed() + seeds_;
+    for (int64_t seed = first; seed < first + count; ++seed) time_seed(seed);
+    std::vector<PlannedRun> runs = list_runs(points_, first, count);
+    std::ranges::copy(budget_runs(first, count), std::back_inserter(runs));
+    // Seed by seed, so that a drift in the machine's speed touches all variants alike.
+    std::ranges::stable_sort(runs, {}, &PlannedRun::seed);
+    runner_->train(runs, "run");
+    seeds_ += count;
+  }
+
+  void time_seed(int64_t seed) {
+    const auto time_rows = [&] {
+      for (PlannedPoint& point : points_) fill_times_of_seed(point, seed, *study_, folder_, times_);
+    };
+    times_ = StepTimes(runner_->decide([&] {
+      time_rows();
+      work_->store(times_);
+      return times_.stored();
+    }));
+    if (!work_) time_rows();
+  }
+
+  // False if there is no such run, or it would be the first to see text twice.
+  bool add_budget(const PlannedPoint& point, int doublings) {
+    const PlannedRow& reference = reference_of(point);
+    const Schedule& schedule = reference.plan.settings.schedule;
+    const int64_t steps = std::llround(std::ldexp(static_cast<double>(schedule.steps), doublings));
+    if (std::abs(doublings) > kFarthestBudget || steps < 2 || budgets_[&point].contains(doublings)) return false;
+    Settings changes = {{"steps", concat(steps)}};
+    if (2 * schedule.warmup > steps) changes.push_back({"warmup", concat(schedule.warmup * steps / schedule.steps)});
+    const PlannedRow row = reference.with(changes, *study_);
+    const auto repeats_text = [this](const PlannedRow& one) {
+      return std::ranges::any_of(count_epochs(one.plan, *data_), [](const auto& set) { return set.second > 1; });
+    };
+    if (repeats_text(row) && !repeats_text(reference)) return false;
+    budgets_[&point].emplace(doublings, row);
+    return true;
+  }
+
+  void plan_first_budgets(const PlannedPoint& point) {
+    add_budget(point, -1);
+    if (!add_budget(point, 1)) add_budget(point, -2);
+  }
+
+  // Adds budgets where a row's loss lies beyond all of the reference's.
+  bool widen_budgets() {
+    const Json sides = runner_->decide([&] {
+      Json wanted = Json::array();
+      for (const PointResults& point : read_results().points) wanted.push_back(losses_beyond_budgets(point));
+      return wanted;
+    });
+    bool has_added = false;
+    for (size_t index = 0; index < points_.size(); ++index) {
+      const auto [above, below] = sides.at(index).get<std::pair<bool, bool>>();
+      if (above && add_budget(points_[index], -kFarthestBudget)) has_added = true;
+      if (below && add_budget(points_[index], kFarthestBudget)) has_added = true;
+    }
+    return has_added;
+  }
+
+  std::vector<PlannedRun> budget_runs(int64_t first, int64_t count) const {
+    std::vector<PlannedRun> runs;
+    for (int64_t seed = first; seed < first + count; ++seed) {
+      for (const auto& [point, budgets] : budgets_) {
+        for (const auto& [doublings, row] : budgets) runs.push_back({point, &row, seed});
       }
     }
-  };
-  share_runs(study.seeds * std::ssize(chains), out, ranks, train_chain);
-}
-
-SeedResult read_result(const PlannedRun& run, const Path& study) {
-  SeedResult result{.seed = run.seed, .folder = run.folder(), .measures = std::nullopt};
-  const Path folder = study / run.folder();
-  if (const std::optional<int64_t> step = read_divergence(folder)) {
-    result.diverged_at = *step;
-    return result;
+    return runs;
   }
-  const RunSummary summary = summarize_run(run.row->plan, folder);
-  const MetricsSummary& metrics = summary.metrics;
-  if (!metrics.held_out_loss) fail(folder, " ended without a validation; remove it to train it again");
-  result.measures = {metrics.validations, metrics.tokens_per_second, summary.peak_memory_bytes};
-  result.runtime = summary.runtime;
-  return result;
-}
 
-PointResults without_runs(const PlannedPoint& point) {
-  PointResults results{point.settings, {}};
-  for (const PlannedRow& row : point.rows) {
+  VariantResult read_row(const PlannedPoint& point, const PlannedRow& row) const {
     const Footprint size = footprint(row.plan.model, row.plan.placement.dtype);
-    results.variants.push_back({.name = row.name,
-                                .parameters = size.parameters,
-                                .cache_bytes_per_token = size.kv_bytes_per_token,
-                                .steps = row.plan.settings.schedule.steps,
-                                .tokens_per_step = row.plan.settings.tokens_per_step()});
+    VariantResult variant{.name = row.name,
+                          .parameters = size.parameters,
+                          .cache_bytes_per_token = size.kv_bytes_per_token,
+                          .tokens_per_step = row.plan.settings.tokens_per_step(),
+                          .chosen_rate = row.chosen_rate};
+    for (int64_t seed = first_seed(); seed < first_seed() + seeds_; ++seed) {
+      const PlannedRun run = {&point, &row, seed};
+      variant.runs.push_back(runner_->result_of(run));
+      variant.steps += run.settings().schedule.steps;
+    }
+    variant.steps = (variant.steps + (seeds_ / 2)) / seeds_;
+    return variant;
   }
-  return results;
-}
 
-StudyResults read_results(const Study& study, const std::vector<PlannedPoint>& points, const Path& folder) {
-  StudyResults results{.folder = folder,
-                       .axes = study.design.axes,
-                       .seconds = points.front().rows.front().seconds,
-                       .margin = study.margin};
-  for (const PlannedPoint& point : points) {
-    results.points.push_back(without_runs(point));
-    if (point.rows.front().seconds != results.seconds) results.seconds.reset();
+  StudyResults read_results() const {
+    StudyResults results{.folder = folder_,
+                         .axes = study_->design.axes,
+                         .seconds = points_.front().rows.front().seconds,
+                         .margin = study_->margin,
+                         .tuned = study_->tuned};
+    for (const PlannedPoint& point : points_) {
+      PointResults& own = results.points.emplace_back(PointResults{point.settings, {}});
+      for (const PlannedRow& row : point.rows) {
+        VariantResult& variant = own.variants.emplace_back(read_row(point, row));
+        if (row.name != study_->against || !budgets_.contains(&point)) continue;
+        for (const auto& [doublings, other] : budgets_.at(&point)) {
+          variant.other_budgets.push_back(read_row(point, other));
+        }
+      }
+      if (point.rows.front().seconds != results.seconds) results.seconds.reset();
+    }
+    set_against(results, study_->against);
+    return results;
   }
-  for (const PlannedRun& run : list_runs(study, points)) {
-    PointResults& point = results.points[run.point - points.data()];
-    point.variants[run.row - run.point->rows.data()].runs.push_back(read_result(run, folder));
+
+  Json write_results() const {
+    Json results = to_json(read_results());
+    write_json_file(folder_ / "results.json", results);
+    write_file_atomically(folder_ / "results.csv", variants_csv(results));
+    write_file_atomically(folder_ / "runs.csv", runs_csv(results));
+    return results;
   }
-  return results;
-}
+
+  // The width decides and never the verdict, or false ones would creep in.
+  int64_t seeds_to_add(const Json& results) const {
+    if (!study_->precision) return 0;
+    const double widest = widest_half_width(results);
+    if (seeds_ > 1 && widest <= *study_->precision) return 0;
+    const std::string state = seeds_ == 1 ? "one seed gives no interval"
+                                          : concat("with ", seeds_, " seeds the widest interval is +/- ",
+                                                   format_fixed(widest, 4), ", above --precision ", *study_->precision);
+    if (seeds_ >= study_->max_seeds) {
+      warn(concat(state, "; raise --max-seeds, or --eval-tokens if more seeds have stopped narrowing it"));
+      return 0;
+    }
+    notify(concat(state, "; adding a seed"));
+    return 1;
+  }
+
+  const Study* study_;
+  const Dataset* data_;
+  Path folder_;
+  std::vector<PlannedPoint> points_;
+  std::map<const PlannedPoint*, Budgets> budgets_;
+  std::optional<StudyFolder> work_;  // the first rank's
+  StepTimes times_;
+  std::optional<Runner> runner_;
+  int64_t seeds_ = 0;  // that are trained
+};
 
 }  // namespace
 
 Json run_comparison(const Study& study, const Dataset& data, const Path& folder, Ranks& ranks) {
-  std::vector<PlannedPoint> points = plan_points(study, folder);
-  std::optional<StudyFolder> work;
-  StepTimes times;
-  if (ranks.is_first()) {
-    times = work.emplace(folder, !study.design.axes.empty()).stored_times();
-    make_ready(points, study, data, times);
-  }
-  if (ranks.count() > 1) {
-    // The first rank's times decide everyone's steps.
-    times = StepTimes(ranks.share(times.stored()));
-    if (!ranks.is_first()) make_ready(points, study, data, times);
-    require_ranks_agree(describe_rows(study, points, data), ranks);
-  }
-  if (work) {
-    require_room(list_runs(study, points), folder);
-    work->begin(points, data, times);
-  }
-  require_shared_folder(folder, ranks);
-  train_all(study, points, data, folder, ranks);
-  if (!work) return nullptr;
-
-  Json results = to_json(read_results(study, points, folder));
-  write_json_file(folder / "results.json", results);
-  write_file_atomically(folder / "results.csv", variants_csv(results));
-  write_file_atomically(folder / "runs.csv", runs_csv(results));
-  return results;
-}
-
-int64_t steps_behind(const Path& folder, int64_t steps) {
-  if (read_divergence(folder) || RunResult::read(folder)) return steps;
-  const std::optional<Checkpoint> latest = latest_checkpoint(folder);
-  return latest ? std::min(steps, latest->step) : 0;
+  return Comparison(study, data, folder, ranks).run();
 }
 
 }  // namespace depthroute

@@ -12,7 +12,4 @@ namespace depthroute {
 // what results.json holds. Each run is one rank's work, and only the first rank gets the results; the others get null.
 Json run_comparison(const Study& study, const Dataset& data, const Path& folder, Ranks& ranks = Ranks::alone());
 
-// The steps that the run in `folder` has saved, or all of them if it diverged and so will not go on.
-int64_t steps_behind(const Path& folder, int64_t steps);
-
 }  // namespace depthroute

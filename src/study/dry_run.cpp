@@ -12,8 +12,9 @@
 #include "model/tensor_table.h"
 #include "run/run_data.h"
 #include "study/chains.h"
-#include "study/comparison.h"
 #include "study/results_report.h"
+#include "study/runner.h"
+#include "study/tuning.h"
 #include "train/memory.h"
 
 namespace depthroute {
@@ -65,7 +66,7 @@ struct Estimator {
   double run_seconds(const RunPlan& plan) const {
     const TrainSettings& settings = plan.settings;
     const auto steps = static_cast<double>(settings.schedule.steps);
-    const double validations = std::ceil(steps / static_cast<double>(settings.eval_every));
+    const double validations = 1 + std::ceil(steps / static_cast<double>(settings.eval_every));
     const double validation = static_cast<double>(validation_tokens(settings, data)) *
                               training_flops_per_token(plan.model, settings.length) / 3;
     return ((steps * step_flops(plan)) + (validations * validation)) / flops_per_second;
@@ -118,6 +119,8 @@ std::vector<std::string> estimate_cells(const Json& row) {
 
 Json dry_run(const Study& study, const Dataset* data, const Path& folder, std::optional<double> gflops) {
   std::vector<PlannedPoint> points = plan_points(study, folder);
+  // A retrofit may yet add the tensors that a rate is for.
+  if (!points.front().rows.front().plan.from) require_tunable(points, study);
   const int64_t program_bytes = resident_memory_bytes();
   const double speed = gflops ? *gflops : measure_gflops(points);
   const Estimator estimator{study, data, folder, program_bytes, speed * 1e9};
@@ -125,7 +128,7 @@ Json dry_run(const Study& study, const Dataset* data, const Path& folder, std::o
     for (PlannedRow& row : point.rows) fill_time(row, study, step_flops(row.plan) / estimator.flops_per_second);
   }
   std::map<const PlannedRow*, int64_t> shared_steps;
-  for (const Chain& chain : list_chains(points)) {
+  for (const Chain& chain : list_chains(list_runs(points, 0, 1))) {
     for (size_t link = 1; link < chain.size(); ++link) {
       shared_steps[chain[link].row] = chain[link - 1].row->plan.settings.schedule.branch_step();
     }
@@ -138,9 +141,14 @@ Json dry_run(const Study& study, const Dataset* data, const Path& folder, std::o
       seconds_left += estimates.back().at("seconds_left").get<double>();
     }
   }
+  std::vector<std::string> left_out;
+  if (!study.tuned.empty()) left_out.emplace_back("--tune adds three or more runs for each row");
+  if (study.weighs_cost) left_out.emplace_back("--cost adds 2.5 times the training of one row, or more");
+  if (study.precision) left_out.push_back(concat("--precision may go on to ", study.max_seeds, " seeds"));
   return {{"runs", study.seeds * std::ssize(estimates)},
           {"gflops", speed},
           {"seconds_left", seconds_left},
+          {"not_counted", left_out},
           {"variants", estimates}};
 }
 
@@ -164,6 +172,8 @@ std::string format_dry_run(const Json& estimate) {
       format_duration(estimate.at("seconds_left").get<double>()), " to go at ",
       format_fixed(estimate.at("gflops").get<double>(), 1), " GFLOP/s.\n",
       "The times leave out a pathway's own work, which `depthroute bench` measures.\n");
+  for (const Json& more : estimate.at("not_counted"))
+    text += concat("On top of that, ", more.get<std::string>(), ".\n");
   if (memory > usable_memory_bytes()) {
     text += concat("This machine has only ", format_bytes(usable_memory_bytes()), " of main memory.\n");
   }

@@ -1,12 +1,28 @@
 #pragma once
 
-#include "base/files.h"
-#include "base/json.h"
+// What the rule needs to know of a row: its differences, the noise that the seeds do not show, and any reason to give
+// it no verdict.
+
+#include <optional>
+#include <string>
+
+#include "study/results.h"
+#include "study/verdict.h"
 
 namespace depthroute {
 
-// Sets the interval and verdict of each row of what results.json holds, and of its domains. It reads what else the rule
-// needs from the runs under `study`, so that it serves results that an earlier release stored too.
-void judge_results(Json& results, const Path& study, double margin);
+struct Evidence {
+  Difference difference;
+  bool counts_text = false;  // the runs of release 0.1.0 kept too little for that
+};
+
+// Nothing if no seed finished in both.
+std::optional<Evidence> weigh(const Pairing& pairing, const Text& text, const StudyResults& study);
+
+// Why the two are no fair match. Empty if they are.
+std::string objection_to(const Pairing& pairing, const StudyResults& study);
+
+// Whether most of its seeds ended above an earlier loss.
+bool has_turned_upward(const VariantResult& variant, double margin);
 
 }  // namespace depthroute

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "base/error.h"
 #include "base/median.h"
 #include "base/strings.h"
 
@@ -18,7 +19,10 @@ VariantResult at_best_rate(const SweepSlice& slice, size_t index) {
       slice.points, is_better, [index](const PointResults* point) -> auto& { return point->variants[index]; });
   const auto [lowest, highest] = std::ranges::minmax(slice.points, {}, rate_of);
   VariantResult variant = best->variants[index];
-  variant.chosen_rate = {rate_of(best), best == lowest || best == highest};
+  ChosenRate chosen = variant.chosen_rate.value_or(ChosenRate());
+  chosen.rate = rate_of(best);
+  chosen.is_at_edge = chosen.is_at_edge || best == lowest || best == highest;
+  variant.chosen_rate = chosen;
   return variant;
 }
 
@@ -26,32 +30,64 @@ VariantResult at_best_rate(const SweepSlice& slice, size_t index) {
 
 double final_loss(const RunMeasures& run) { return run.last().loss; }
 
-std::vector<double> measure_runs(const VariantResult& variant, const Measure& measure) {
-  std::vector<double> values;
-  for (const SeedResult& run : variant.runs) {
-    if (run.measures) values.push_back(measure(*run.measures));
-  }
-  return values;
+bool StudyResults::is_timed() const {
+  return seconds || std::ranges::any_of(axes, [](const Axis& axis) { return axis.has("seconds"); });
 }
 
-std::vector<double> paired_differences(const VariantResult& variant, const VariantResult& baseline,
-                                       const Measure& measure) {
-  std::vector<double> differences;
+void require_row(const std::string& against, const std::vector<std::string>& names) {
+  require(std::ranges::count(names, against) > 0, "--against '", against, "' is not a row of this study, which has ",
+          join(names, ", "));
+}
+
+void set_against(StudyResults& results, const std::string& against) {
+  std::vector<std::string> names;
+  for (const VariantResult& variant : results.points.front().variants) names.push_back(variant.name);
+  require_row(against, names);
+  for (PointResults& point : results.points) {
+    const auto reference = std::ranges::find(point.variants, against, &VariantResult::name);
+    std::rotate(point.variants.begin(), reference, reference + 1);
+  }
+}
+
+std::string name_in_sentence(const std::string& name) { return name == "baseline" ? "the baseline" : name; }
+
+double Text::loss_of(const RunMeasures& run) const {
+  const auto& domains = run.last().domain_losses;
+  if (kind == Kind::all) return final_loss(run);
+  if (kind == Kind::domain) return domains.at(domain).second;
+  double sum = 0;
+  for (const auto& [name, loss] : domains) sum += loss;
+  return sum / static_cast<double>(domains.size());
+}
+
+std::vector<double> losses_of(const VariantResult& variant, const Text& text) {
+  std::vector<double> losses;
+  for (const SeedResult& run : variant.runs) {
+    if (run.measures) losses.push_back(text.loss_of(*run.measures));
+  }
+  return losses;
+}
+
+std::vector<Pairing::Runs> Pairing::finished() const {
+  std::vector<Runs> pairs;
   for (size_t index = 0; index < variant.runs.size(); ++index) {
     const std::optional<RunMeasures>& ours = variant.runs[index].measures;
-    const std::optional<RunMeasures>& theirs = baseline.runs.at(index).measures;
-    if (ours && theirs) differences.push_back(measure(*ours) - measure(*theirs));
+    const std::optional<RunMeasures>& theirs = reference.runs.at(index).measures;
+    if (ours && theirs) pairs.emplace_back(&*ours, &*theirs);
   }
-  return differences;
+  return pairs;
 }
 
-std::optional<double> relative_speed(const VariantResult& variant, const VariantResult& baseline) {
+std::optional<double> relative_speed(const SeedResult& ours, const SeedResult& theirs) {
+  if (!ours.measures || !theirs.measures || !ours.runtime || ours.runtime != theirs.runtime) return std::nullopt;
+  return ours.measures->tokens_per_second / theirs.measures->tokens_per_second;
+}
+
+std::optional<double> relative_speed(const Pairing& pairing) {
   std::vector<double> ratios;
-  for (size_t index = 0; index < variant.runs.size(); ++index) {
-    const SeedResult& ours = variant.runs[index];
-    const SeedResult& theirs = baseline.runs.at(index);
-    if (!ours.measures || !theirs.measures || !ours.runtime || ours.runtime != theirs.runtime) continue;
-    ratios.push_back(ours.measures->tokens_per_second / theirs.measures->tokens_per_second);
+  for (size_t index = 0; index < pairing.variant.runs.size(); ++index) {
+    const std::optional<double> ratio = relative_speed(pairing.variant.runs[index], pairing.reference.runs.at(index));
+    if (ratio) ratios.push_back(*ratio);
   }
   return ratios.empty() ? std::nullopt : std::optional(median(ratios));
 }
@@ -68,7 +104,7 @@ std::optional<TrainingCost> cost_to_reach(const RunMeasures& run, double loss) {
 
 bool is_better(const VariantResult& one, const VariantResult& other) {
   const auto rank = [](const VariantResult& variant) {
-    const std::vector<double> losses = measure_runs(variant, final_loss);
+    const std::vector<double> losses = losses_of(variant, {});
     return std::pair(variant.runs.size() - losses.size(),
                      losses.empty() ? std::numeric_limits<double>::infinity() : mean_of(losses));
   };

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/files.h"
@@ -15,10 +15,17 @@
 
 namespace depthroute {
 
+inline constexpr int64_t kResultsVersion = 1;
+
 struct RunMeasures {
   std::vector<Validation> validations;  // the last is at the run's end
   double tokens_per_second = 0;
   std::optional<int64_t> peak_memory_bytes = {};
+  std::vector<RowLosses> held_out_rows = {};
+  std::string validated_on = {};  // equal for runs that were validated on the same rows
+  bool is_fine_tuned = false;
+  // Under a budget of time: how much the training loss fell for each factor of e in steps, over the second half.
+  std::optional<double> late_slope = {};
 
   const Validation& last() const { return validations.back(); }
 };
@@ -30,26 +37,38 @@ struct SeedResult {
   int64_t diverged_at = 0;
   // The settings that it was timed under; absent if they changed midway.
   std::optional<std::string> runtime = std::string();
+  std::optional<double> step_seconds = {};  // as timed for this seed, in turns with the other rows
+};
+
+// A run of the tuning seed.
+struct RateTrial {
+  double rate = 0;
+  std::optional<double> pathway_rate;
+  std::optional<double> loss;  // absent if it diverged
+  Path folder;
 };
 
 struct ChosenRate {
   double rate = 0;
   bool is_at_edge = false;  // of those tried, so that a better one may lie beyond
+  std::optional<double> pathway_rate = {};
+  std::vector<RateTrial> trials = {};
 };
 
 struct VariantResult {
   std::string name;
   int64_t parameters = 0;
   int64_t cache_bytes_per_token = 0;
-  int64_t steps = 0;
+  int64_t steps = 0;  // the mean over the seeds
   int64_t tokens_per_step = 0;
   std::vector<SeedResult> runs = {};
   std::optional<ChosenRate> chosen_rate = {};
+  std::vector<VariantResult> other_budgets = {};  // the same row with fewer or more steps
 
   int64_t tokens() const { return steps * tokens_per_step; }
 };
 
-// The baseline comes first, and all variants have the same seeds in the same order.
+// The reference comes first, and all variants have the same seeds in the same order.
 struct PointResults {
   Settings settings;
   std::vector<VariantResult> variants;
@@ -62,20 +81,47 @@ struct StudyResults {
   std::optional<double> seconds = {};
   std::vector<PointResults> points = {};
   double margin = kDefaultMargin;
+  std::vector<std::string> tuned = {};
+
+  bool is_timed() const;
 };
 
-// One figure of a run, such as its loss in one domain.
-using Measure = std::function<double(const RunMeasures&)>;
+// Fails unless one of the rows has the name that --against gives.
+void require_row(const std::string& against, const std::vector<std::string>& names);
+// Makes that row the reference at each point.
+void set_against(StudyResults& results, const std::string& against);
+// "the baseline", or any other row's bare name.
+std::string name_in_sentence(const std::string& name);
+
 double final_loss(const RunMeasures& run);
 
-// Of the runs that finished.
-std::vector<double> measure_runs(const VariantResult& variant, const Measure& measure);
-// The variant's minus the baseline's, at the seeds at which both finished.
-std::vector<double> paired_differences(const VariantResult& variant, const VariantResult& baseline,
-                                       const Measure& measure);
+// All of the held-out text, one domain of it, or the plain mean over the domains.
+struct Text {
+  enum class Kind : std::uint8_t { all, domain, domain_mean };
+  Kind kind = Kind::all;
+  size_t domain = 0;
 
-// The median ratio over the pairs that were timed under the same runtime.
-std::optional<double> relative_speed(const VariantResult& variant, const VariantResult& baseline);
+  double loss_of(const RunMeasures& run) const;
+};
+
+// Of the runs that finished.
+std::vector<double> losses_of(const VariantResult& variant, const Text& text);
+
+// A variant beside its reference, which for the reference itself is no pair.
+struct Pairing {
+  const VariantResult& variant;
+  const VariantResult& reference;
+
+  bool is_pair() const { return &variant != &reference; }
+  // The variant's run and the reference's, at each seed at which both finished.
+  using Runs = std::pair<const RunMeasures*, const RunMeasures*>;
+  std::vector<Runs> finished() const;
+};
+
+// Nothing unless both finished under the same runtime.
+std::optional<double> relative_speed(const SeedResult& ours, const SeedResult& theirs);
+// The median of those.
+std::optional<double> relative_speed(const Pairing& pairing);
 
 struct TrainingCost {
   double steps = 0;

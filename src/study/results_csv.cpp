@@ -45,10 +45,11 @@ void add_fields(Record& record, const Json& object, const std::string& suffix = 
   for (const auto& field : object.items()) {
     const std::string& key = field.key();
     const Json& value = field.value();
-    if (key == "interval") {
-      record.emplace_back("interval_low" + suffix, value.is_null() ? value : value.at(0));
-      record.emplace_back("interval_high" + suffix, value.is_null() ? value : value.at(1));
-    } else if (value.is_primitive() && key != "variant" && key != "name" && !key.starts_with("domain")) {
+    if (key.ends_with("interval")) {
+      record.emplace_back(concat(key, "_low", suffix), value.is_null() ? value : value.at(0));
+      record.emplace_back(concat(key, "_high", suffix), value.is_null() ? value : value.at(1));
+    } else if (value.is_primitive() && key != "variant" && key != "name" && key != "cost" &&
+               !key.starts_with("domain")) {
       record.emplace_back(key + suffix, value);
     }
   }
@@ -58,9 +59,15 @@ void add_fields(Record& record, const Json& object, const std::string& suffix = 
 
 std::string variants_csv(const Json& results) {
   std::vector<Record> records;
-  for (const Json& row : results.at("variants")) {
+  const Json& rows = results.at("variants");
+  Json no_cost = Json::object();
+  for (const Json& row : rows) {
+    for (const auto& field : row.at("cost").items()) no_cost[field.key()] = nullptr;
+  }
+  for (const Json& row : rows) {
     Record& record = records.emplace_back(begin_record(row));
     add_fields(record, row);
+    add_fields(record, row.at("cost").is_null() ? no_cost : row.at("cost"), "_cost");
     if (!row.at("domains").empty()) add_fields(record, row.at("domain_mean"), "_domain_mean");
     for (const Json& domain : row.at("domains")) add_fields(record, domain, ":" + domain.at("name").get<std::string>());
   }
@@ -73,6 +80,9 @@ std::string runs_csv(const Json& results) {
     for (const Json& run : row.at("runs")) {
       Record& record = records.emplace_back(begin_record(row));
       add_fields(record, run);
+      for (const char* rate : {"lr", "pathway_lr"}) {
+        if (row.contains(rate)) record.emplace_back(rate, row.at(rate));
+      }
       const Json& losses = run.at("domain_losses");
       for (const Json& domain : row.at("domains")) {
         const auto name = domain.at("name").get<std::string>();

@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "base/median.h"
+#include "study/answer.h"
+#include "study/cost.h"
 #include "study/evidence.h"
 #include "study/results.h"
 #include "study/scaling.h"
@@ -9,73 +12,40 @@
 namespace depthroute {
 namespace {
 
-constexpr int64_t kResultsVersion = 1;
-
 // JSON has no infinity.
 Json figure(std::optional<double> value) { return value && std::isfinite(*value) ? Json(*value) : Json(); }
 
 Json median_or_null(const std::vector<double>& values) { return values.empty() ? Json() : Json(median(values)); }
+Json mean_or_null(const std::vector<double>& values) { return values.empty() ? Json() : Json(mean_of(values)); }
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-// A variant beside its baseline, which for the baseline itself is no pair.
-struct Pairing {
-  const VariantResult& variant;
-  const VariantResult& baseline;
-
-  bool is_pair() const { return &variant != &baseline; }
-};
-
-Json loss_fields(const Pairing& pairing, const Measure& measure) {
-  Json json = {{"held_out_loss", nullptr}, {"perplexity", nullptr}, {"pairs", 0},        {"difference", nullptr},
-               {"interval", nullptr},      {"verdict", nullptr},    {"reason", nullptr}, {"seeds_needed", nullptr}};
-  const std::vector<double> losses = measure_runs(pairing.variant, measure);
-  if (losses.empty()) return json;
-  const double loss = mean_of(losses);
-  json.update({{"held_out_loss", loss}, {"perplexity", figure(std::exp(loss))}});
-  const std::vector<double> differences = paired_differences(pairing.variant, pairing.baseline, measure);
-  if (!pairing.is_pair() || differences.empty()) return json;
-  json.update({{"pairs", differences.size()}, {"difference", mean_of(differences)}});
-  return json;
-}
-
-double domain_mean_loss(const RunMeasures& run) {
-  std::vector<double> losses;
-  for (const auto& domain : run.last().domain_losses) losses.push_back(domain.second);
-  return mean_of(losses);
-}
-
-Json domain_fields(const Pairing& pairing, const std::vector<std::string>& domains) {
-  Json list = Json::array();
-  for (size_t index = 0; index < domains.size(); ++index) {
-    Json json = {{"name", domains[index]}};
-    json.update(
-        loss_fields(pairing, [index](const RunMeasures& run) { return run.last().domain_losses.at(index).second; }));
-    list.push_back(std::move(json));
+// The rule, for rows of which some have nothing to judge.
+std::vector<std::optional<Verdict>> judge_some(const std::vector<std::optional<Difference>>& rows, int64_t family,
+                                               double margin) {
+  std::vector<Difference> present;
+  for (const std::optional<Difference>& row : rows) {
+    if (row) present.push_back(*row);
   }
-  return {{"domains", list}, {"domain_mean", domains.empty() ? Json() : loss_fields(pairing, domain_mean_loss)}};
+  const std::vector<Verdict> judged = judge(present, family, margin);
+  std::vector<std::optional<Verdict>> verdicts(rows.size());
+  for (size_t index = 0, next = 0; index < rows.size(); ++index) {
+    if (rows[index]) verdicts[index] = judged[next++];
+  }
+  return verdicts;
 }
 
-Json run_json(const Pairing& pairing, size_t index, const Path& study) {
-  const SeedResult& run = pairing.variant.runs[index];
-  const std::optional<RunMeasures>& ours = run.measures;
-  const std::optional<RunMeasures>& theirs = pairing.baseline.runs.at(index).measures;
-  std::optional<TrainingCost> cost;
-  if (pairing.is_pair() && ours && theirs) cost = cost_to_reach(*ours, final_loss(*theirs));
-  Json domains = ours ? Json::object() : Json();
-  if (ours) {
-    for (const auto& [name, loss] : ours->last().domain_losses) domains[name] = loss;
-  }
-  const auto step_tokens = static_cast<double>(pairing.variant.tokens_per_step);
-  return {{"seed", run.seed},
-          {"folder", run.folder.string()},
-          {"run", (study / run.folder).string()},
-          {"diverged_at", ours ? Json() : Json(run.diverged_at)},
-          {"held_out_loss", ours ? Json(final_loss(*ours)) : Json()},
-          {"domain_losses", domains},
-          {"tokens_per_second", ours ? Json(ours->tokens_per_second) : Json()},
-          {"seconds", ours ? Json(ours->last().seconds) : Json()},
-          {"peak_memory_bytes", ours && ours->peak_memory_bytes ? Json(*ours->peak_memory_bytes) : Json()},
-          {"tokens_to_baseline", cost ? Json(std::llround(cost->steps * step_tokens)) : Json()},
-          {"seconds_to_baseline", cost ? Json(cost->seconds) : Json()}};
+Json interval_of(const Verdict& verdict) {
+  const std::optional<double>& half = verdict.half_width;
+  return half ? Json({verdict.mean - *half, verdict.mean + *half}) : Json();
+}
+
+// For a verdict on the logarithm of a ratio: `shown` of its mean, and of its interval from the high end.
+std::pair<Json, Json> from_logarithm(const std::optional<Verdict>& verdict, double (*shown)(double)) {
+  if (!verdict) return {nullptr, nullptr};
+  const Json ends = interval_of(*verdict);
+  const auto end = [&](size_t index) { return figure(shown(ends.at(index).get<double>())); };
+  return {figure(shown(verdict->mean)),
+          ends.is_null() || end(0).is_null() || end(1).is_null() ? Json() : Json({end(1), end(0)})};
 }
 
 std::vector<double> figures_of(const Json& runs, const char* key) {
@@ -86,100 +56,277 @@ std::vector<double> figures_of(const Json& runs, const char* key) {
   return values;
 }
 
-Json cost_fields(const Pairing& pairing, const Json& runs, size_t pairs) {
+// `target` is the loss that it is to reach, if any.
+Json run_json(const SeedResult& run, int64_t tokens_per_step, std::optional<double> target, const Path& study) {
+  const std::optional<RunMeasures>& ours = run.measures;
+  const std::optional<TrainingCost> cost = ours && target ? cost_to_reach(*ours, *target) : std::nullopt;
+  Json domains = ours ? Json::object() : Json();
+  if (ours) {
+    for (const auto& [name, loss] : ours->last().domain_losses) domains[name] = loss;
+  }
+  return {
+      {"seed", run.seed},
+      {"folder", run.folder.string()},
+      {"run", (study / run.folder).string()},
+      {"diverged_at", ours ? Json() : Json(run.diverged_at)},
+      {"held_out_loss", ours ? Json(final_loss(*ours)) : Json()},
+      {"domain_losses", domains},
+      {"tokens_per_second", ours ? Json(ours->tokens_per_second) : Json()},
+      {"seconds", ours ? Json(ours->last().seconds) : Json()},
+      {"peak_memory_bytes", ours && ours->peak_memory_bytes ? Json(*ours->peak_memory_bytes) : Json()},
+      {"tokens_to_baseline", cost ? Json(std::llround(cost->steps * static_cast<double>(tokens_per_step))) : Json()},
+      {"seconds_to_baseline", cost ? Json(cost->seconds) : Json()},
+      {"start_loss", ours ? figure(start_loss(ours->validations)) : Json()},
+      {"steps", ours ? Json(ours->last().step) : Json()},
+      {"step_seconds", figure(run.step_seconds)}};
+}
+
+Json runs_json(const Pairing& pairing, const StudyResults& study) {
+  // A loss that has turned upward was passed on the way down, long before the end.
+  const auto has_turned = [&study](const SeedResult& run) {
+    return run.measures && has_turned_upward(run.measures->validations, study.margin);
+  };
+  const bool has_target = pairing.is_pair() && std::ranges::none_of(pairing.reference.runs, has_turned);
+  Json runs = Json::array();
+  for (size_t index = 0; index < pairing.variant.runs.size(); ++index) {
+    const std::optional<RunMeasures>& theirs = pairing.reference.runs.at(index).measures;
+    runs.push_back(run_json(pairing.variant.runs[index], pairing.variant.tokens_per_step,
+                            has_target && theirs ? std::optional(final_loss(*theirs)) : std::nullopt, study.folder));
+  }
+  return runs;
+}
+
+Json speed_fields(const Pairing& pairing, const Json& runs) {
   const std::vector<double> peaks = figures_of(runs, "peak_memory_bytes");
   const std::vector<double> tokens = figures_of(runs, "tokens_to_baseline");
   // A mean over only the seeds that got there would flatter the variant.
-  const bool all_reached = pairs > 0 && tokens.size() == pairs;
+  const bool all_reached = !tokens.empty() && tokens.size() == pairing.finished().size();
   return {{"tokens_per_second", median_or_null(figures_of(runs, "tokens_per_second"))},
           {"seconds", median_or_null(figures_of(runs, "seconds"))},
-          {"relative_speed", pairing.is_pair() ? figure(relative_speed(pairing.variant, pairing.baseline)) : Json()},
+          {"relative_speed", pairing.is_pair() ? figure(relative_speed(pairing)) : Json()},
           {"peak_memory_bytes", peaks.empty() ? Json() : Json(std::llround(std::ranges::max(peaks)))},
           {"tokens_to_baseline", all_reached ? Json(std::llround(mean_of(tokens))) : Json()},
-          {"seconds_to_baseline", all_reached ? Json(mean_of(figures_of(runs, "seconds_to_baseline"))) : Json()}};
+          {"seconds_to_baseline", all_reached ? Json(mean_of(figures_of(runs, "seconds_to_baseline"))) : Json()},
+          {"start_loss", mean_or_null(figures_of(runs, "start_loss"))}};
 }
 
-// All runs validate on the same data.
-std::vector<std::string> domain_names(const StudyResults& results) {
-  for (const PointResults& point : results.points) {
-    for (const VariantResult& variant : point.variants) {
-      const auto run =
-          std::ranges::find_if(variant.runs, [](const SeedResult& one) { return one.measures.has_value(); });
-      if (run == variant.runs.end()) continue;
-      std::vector<std::string> names;
-      for (const auto& domain : run->measures->last().domain_losses) names.push_back(domain.first);
-      return names;
-    }
-  }
-  return {};
-}
-
-Json rows_json(const std::vector<PointResults>& points, const StudyResults& results) {
-  const std::vector<std::string> domains = domain_names(results);
-  Json rows = Json::array();
-  for (const PointResults& point : points) {
-    for (const VariantResult& variant : point.variants) {
-      const Pairing pairing{variant, point.variants.front()};
-      Json row = {{"variant", variant.name}, {"point", settings_json(point.settings)}};
-      if (variant.chosen_rate) {
-        row.update({{"lr", variant.chosen_rate->rate}, {"lr_at_edge", variant.chosen_rate->is_at_edge}});
-      }
-      row.update({{"parameters", variant.parameters},
-                  {"cache_bytes_per_token", variant.cache_bytes_per_token},
-                  {"steps", variant.steps},
-                  {"tokens", variant.tokens()}});
-      row.update(loss_fields(pairing, final_loss));
-      row["counts_text"] = nullptr;
-      row.update(domain_fields(pairing, domains));
-      Json runs = Json::array();
-      for (size_t index = 0; index < variant.runs.size(); ++index)
-        runs.push_back(run_json(pairing, index, results.folder));
-      row.update(cost_fields(pairing, runs, row["pairs"].get<size_t>()));
-      row["runs"] = std::move(runs);
-      rows.push_back(std::move(row));
-    }
-  }
-  return rows;
-}
-
-// `ratio` is the verdict on its saving, if it has one.
-Json curve_json(const ScalingCurve& curve, const Verdict* ratio) {
-  Json json = {{"variant", curve.name},  {"x", curve.xs},      {"held_out_loss", curve.losses},
-               {"fit", nullptr},         {"pairs", 0},         {"saved", nullptr},
-               {"interval", nullptr},    {"verdict", nullptr}, {"reason", nullptr},
-               {"extrapolated", nullptr}};
-  if (const std::optional<PowerLaw>& fit = curve.fit) {
-    json["fit"] = {{"floor", fit->floor}, {"coefficient", fit->coefficient}, {"exponent", fit->exponent}};
-  }
-  if (!curve.saving) return json;
-  const auto saved = [ratio](double offset) { return figure(1 - std::exp(ratio->mean + offset)); };
-  json.update({{"pairs", curve.saving->log_ratio.by_seed.size()},
-               {"saved", saved(0)},
-               {"verdict", ratio->name},
-               {"reason", ratio->reason.empty() ? Json() : Json(ratio->reason)},
-               {"extrapolated", curve.saving->is_extrapolated}});
-  if (const std::optional<double> half = ratio->half_width; half && !saved(*half).is_null()) {
-    json["interval"] = {saved(*half), saved(-*half)};
+Json rate_fields(const ChosenRate& chosen, bool is_tuned) {
+  Json json = {{"lr", chosen.rate}, {"lr_at_edge", chosen.is_at_edge}};
+  if (!is_tuned) return json;
+  json.update({{"pathway_lr", figure(chosen.pathway_rate)}, {"trials", Json::array()}});
+  for (const RateTrial& trial : chosen.trials) {
+    json["trials"].push_back({{"lr", trial.rate},
+                              {"pathway_lr", figure(trial.pathway_rate)},
+                              {"held_out_loss", figure(trial.loss)},
+                              {"folder", trial.folder.string()}});
   }
   return json;
 }
 
-Json scaling_json(const StudyResults& results) {
-  const std::vector<Scaling> all = fit_scaling(results);
+// Of any run that finished. All validate on the same data, and start from the same model or none.
+const RunMeasures* some_run(const StudyResults& results) {
+  for (const PointResults& point : results.points) {
+    for (const VariantResult& variant : point.variants) {
+      for (const SeedResult& run : variant.runs) {
+        if (run.measures) return &*run.measures;
+      }
+    }
+  }
+  return nullptr;
+}
+
+// The rows of one point of a table, whose intervals hold together with those of its other points.
+class PointRows {
+ public:
+  PointRows(const PointResults& point, const std::vector<PointResults>& table, const StudyResults& study)
+      : point_(&point),
+        table_(&table),
+        study_(&study),
+        family_(std::ssize(table) * (std::ssize(point.variants) - 1)),
+        evidence_(evidence_on({})) {}
+
+  void append_to(Json& rows) const {
+    const std::vector<Json> losses = loss_fields({}, evidence_, family_);
+    const std::vector<Json> domains = domain_fields();
+    const std::vector<Json> costs = cost_fields();
+    for (size_t index = 0; index < point_->variants.size(); ++index) {
+      const VariantResult& variant = point_->variants[index];
+      Json row = {{"variant", variant.name}, {"point", settings_json(point_->settings)}};
+      if (variant.chosen_rate) row.update(rate_fields(*variant.chosen_rate, !study_->tuned.empty()));
+      row.update({{"parameters", variant.parameters},
+                  {"cache_bytes_per_token", variant.cache_bytes_per_token},
+                  {"steps", variant.steps},
+                  {"tokens", variant.tokens()}});
+      row.update(losses[index]);
+      const std::optional<Evidence>& evidence = evidence_[index];
+      row["counts_text"] = evidence ? Json(evidence->counts_text) : Json();
+      row.update(domains[index]);
+      const Json runs = runs_json(pairing(index), *study_);
+      row.update(speed_fields(pairing(index), runs));
+      row.update({{"cost", costs[index]}, {"runs", runs}});
+      for (const VariantResult& other : variant.other_budgets) {
+        row["other_budgets"].push_back({{"steps", other.steps},
+                                        {"tokens", other.tokens()},
+                                        {"held_out_loss", mean_or_null(losses_of(other, {}))},
+                                        {"runs", runs_json({other, other}, *study_)}});
+      }
+      rows.push_back(std::move(row));
+    }
+  }
+
+ private:
+  using AllEvidence = std::vector<std::optional<Evidence>>;
+
+  Pairing pairing(size_t index) const { return {point_->variants[index], point_->variants.front()}; }
+
+  AllEvidence evidence_on(const Text& text) const {
+    AllEvidence all(point_->variants.size());
+    for (size_t index = 1; index < all.size(); ++index) all[index] = weigh(pairing(index), text, *study_);
+    return all;
+  }
+
+  std::vector<Json> loss_fields(const Text& text, const AllEvidence& evidence, int64_t family) const {
+    std::vector<std::optional<Difference>> differences;
+    for (const std::optional<Evidence>& one : evidence) {
+      differences.push_back(one ? std::optional(one->difference) : std::nullopt);
+    }
+    const std::vector<std::optional<Verdict>> verdicts = judge_some(differences, family, study_->margin);
+    std::vector<Json> fields;
+    for (size_t index = 0; index < verdicts.size(); ++index) {
+      const Json loss = mean_or_null(losses_of(point_->variants[index], text));
+      const std::optional<Verdict>& verdict = verdicts[index];
+      const std::optional<Difference>& difference = differences[index];
+      fields.push_back({{"held_out_loss", loss},
+                        {"perplexity", loss.is_null() ? loss : figure(std::exp(loss.get<double>()))},
+                        {"pairs", difference ? difference->by_seed.size() : 0},
+                        {"difference", verdict ? Json(verdict->mean) : Json()},
+                        {"interval", verdict ? interval_of(*verdict) : Json()},
+                        {"verdict", verdict ? Json(verdict->name) : Json()},
+                        {"reason", verdict ? text_or_null(verdict->reason) : Json()},
+                        {"seeds_needed", verdict && verdict->seeds_needed ? Json(*verdict->seeds_needed) : Json()}});
+    }
+    return fields;
+  }
+
+  // The table by domain is a family of its own.
+  std::vector<Json> domain_fields() const {
+    std::vector<Json> fields(point_->variants.size(), {{"domains", Json::array()}, {"domain_mean", nullptr}});
+    const RunMeasures* run = some_run(*study_);
+    const size_t count = run == nullptr ? 0 : run->last().domain_losses.size();
+    for (size_t domain = 0; count > 0 && domain <= count; ++domain) {
+      const Text text = {domain < count ? Text::Kind::domain : Text::Kind::domain_mean, domain};
+      const std::vector<Json> losses = loss_fields(text, evidence_on(text), family_ * static_cast<int64_t>(count + 1));
+      for (size_t index = 0; index < fields.size(); ++index) {
+        if (domain == count) {
+          fields[index]["domain_mean"] = losses[index];
+          continue;
+        }
+        Json named = {{"name", run->last().domain_losses[domain].first}};
+        named.update(losses[index]);
+        fields[index]["domains"].push_back(std::move(named));
+      }
+    }
+    return fields;
+  }
+
+  std::vector<Json> cost_fields() const {
+    const std::vector<const VariantResult*> budgets = budgets_at(*point_, *table_, *study_);
+    std::vector<std::optional<Cost>> costs;
+    std::vector<std::optional<Difference>> tokens;
+    std::vector<std::optional<Difference>> times;
+    for (const std::optional<Evidence>& evidence : evidence_) {
+      const std::optional<Cost> cost =
+          evidence ? cost_of(pairing(costs.size()), budgets, evidence->difference) : std::nullopt;
+      costs.push_back(cost);
+      tokens.push_back(cost ? cost->tokens : std::nullopt);
+      times.push_back(cost ? cost->time : std::nullopt);
+    }
+    // A thousandth is rounding, whatever the margin in nats.
+    const auto of_tokens = judge_some(tokens, family_, kDefaultMargin);
+    const auto of_time = judge_some(times, family_, kDefaultMargin);
+    std::vector<Json> fields(costs.size());
+    for (size_t index = 0; index < costs.size(); ++index) {
+      const std::optional<Cost>& cost = costs[index];
+      if (!cost) continue;
+      const auto inverse = [](double logarithm) { return std::exp(-logarithm); };
+      const std::optional<Verdict>& by_tokens = of_tokens[index];
+      const std::optional<Verdict>& by_time = of_time[index];
+      const auto [token_ratio, token_interval] = from_logarithm(by_tokens, inverse);
+      const auto [time_ratio, time_interval] = from_logarithm(by_time, inverse);
+      fields[index] = {{"token_ratio", token_ratio},
+                       {"token_interval", token_interval},
+                       {"speed", by_tokens && by_time ? figure(std::exp(by_tokens->mean - by_time->mean)) : Json()},
+                       {"time_ratio", time_ratio},
+                       {"time_interval", time_interval},
+                       {"verdict", by_time ? by_time->name : "withheld"},
+                       {"reason", text_or_null(by_time ? by_time->reason : cost->reason)},
+                       {"extrapolated", cost->is_extrapolated}};
+    }
+    return fields;
+  }
+
+  const PointResults* point_;
+  const std::vector<PointResults>* table_;
+  const StudyResults* study_;
+  int64_t family_;
+  AllEvidence evidence_;  // on all of the text
+};
+
+Json rows_json(const std::vector<PointResults>& table, const StudyResults& study) {
+  Json rows = Json::array();
+  for (const PointResults& point : table) PointRows(point, table, study).append_to(rows);
+  return rows;
+}
+
+Json curve_json(const ScalingCurve& curve, const std::optional<Verdict>& ratio) {
+  const auto [saved, interval] = from_logarithm(ratio, [](double logarithm) { return 1 - std::exp(logarithm); });
+  const std::optional<PowerLaw>& fit = curve.fit;
+  return {{"variant", curve.name},
+          {"x", curve.xs},
+          {"held_out_loss", curve.losses},
+          {"fit", fit ? Json({{"floor", fit->floor}, {"coefficient", fit->coefficient}, {"exponent", fit->exponent}})
+                      : Json()},
+          {"pairs", curve.saving ? curve.saving->log_ratio.by_seed.size() : 0},
+          {"saved", saved},
+          {"interval", interval},
+          {"verdict", ratio ? Json(ratio->name) : Json()},
+          {"reason", ratio ? text_or_null(ratio->reason) : Json()},
+          {"extrapolated", curve.saving ? Json(curve.saving->is_extrapolated) : Json()}};
+}
+
+Json scaling_json(const std::vector<Scaling>& all) {
   Json list = Json::array();
   for (const Scaling& scaling : all) {
-    std::vector<Difference> ratios;
+    std::vector<std::optional<Difference>> ratios;
     for (const ScalingCurve& curve : scaling.curves) {
-      if (curve.saving) ratios.push_back(curve.saving->log_ratio);
+      ratios.push_back(curve.saving ? std::optional(curve.saving->log_ratio) : std::nullopt);
     }
-    // A saving of a thousandth is rounding, whatever the margin in nats.
-    const std::vector<Verdict> verdicts =
-        judge(ratios, std::ssize(all) * (std::ssize(scaling.curves) - 1), kDefaultMargin);
-    const Verdict* next = verdicts.data();
+    const auto verdicts = judge_some(ratios, std::ssize(all) * (std::ssize(ratios) - 1), kDefaultMargin);
     Json json = {{"over", scaling.over}, {"point", settings_json(scaling.shared)}};
-    for (const ScalingCurve& curve : scaling.curves)
-      json["curves"].push_back(curve_json(curve, curve.saving ? next++ : nullptr));
+    for (size_t index = 0; index < ratios.size(); ++index) {
+      json["curves"].push_back(curve_json(scaling.curves[index], verdicts[index]));
+    }
     list.push_back(std::move(json));
+  }
+  return list;
+}
+
+Json trends_json(const std::vector<SizeTrends>& all, const StudyResults& study) {
+  const std::span<const VariantResult> variants = std::span(study.points.front().variants).subspan(1);
+  Json list = Json::array();
+  for (const SizeTrends& trends : all) {
+    const auto verdicts = judge_some(trends.slopes, std::ssize(all) * std::ssize(variants), study.margin);
+    for (size_t index = 0; index < verdicts.size(); ++index) {
+      const std::optional<Verdict>& verdict = verdicts[index];
+      if (!verdict) continue;
+      const std::string& name = verdict->name;
+      list.push_back({{"variant", variants[index].name},
+                      {"point", settings_json(trends.shared)},
+                      {"slope", verdict->mean},
+                      {"interval", interval_of(*verdict)},
+                      {"verdict", name == "better" ? "grows" : (name == "worse" ? "fades" : name)},
+                      {"reason", text_or_null(verdict->reason)}});
+    }
   }
   return list;
 }
@@ -192,23 +339,33 @@ Json shared_by_all(const Json& rows, const char* key) {
 }  // namespace
 
 Json to_json(const StudyResults& results) {
+  const VariantResult& reference = results.points.front().variants.front();
   const Json rows = rows_json(results.points, results);
+  const std::vector<PointResults> best_rates = at_best_rates(results);
+  const std::vector<PointResults>& answered = best_rates.empty() ? results.points : best_rates;
   Json seeds = Json::array();
-  for (const SeedResult& run : results.points.front().variants.front().runs) seeds.push_back(run.seed);
+  for (const SeedResult& run : reference.runs) seeds.push_back(run.seed);
   Json sweep = Json::array();
   for (const Setting& setting : results.points.front().settings) sweep.push_back(setting.name);
   const std::optional<Path> best = best_run(results);
+  const RunMeasures* run = some_run(results);
   Json json = {{"format_version", kResultsVersion},
+               {"answer", nullptr},
+               {"against", reference.name},
+               {"margin", results.margin},
                {"seeds", seeds},
                {"steps", shared_by_all(rows, "steps")},
                {"tokens", shared_by_all(rows, "tokens")},
                {"seconds", figure(results.seconds)},
                {"sweep", sweep},
+               {"tuned", results.tuned},
+               {"fine_tuned", run != nullptr && run->is_fine_tuned},
                {"best_run", best ? Json(best->string()) : Json()},
                {"variants", rows},
-               {"best_rates", rows_json(at_best_rates(results), results)},
-               {"scaling", scaling_json(results)}};
-  judge_results(json, results.folder, results.margin);
+               {"best_rates", rows_json(best_rates, results)},
+               {"scaling", scaling_json(fit_scaling(answered, results))},
+               {"trends", trends_json(size_trends(answered, results), results)}};
+  json["answer"] = answer_of(json);
   return json;
 }
 

@@ -1,5 +1,6 @@
 #include "study/results_report.h"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <vector>
@@ -7,6 +8,8 @@
 #include "base/error.h"
 #include "base/printable.h"
 #include "base/strings.h"
+#include "study/answer.h"
+#include "study/results.h"
 
 namespace depthroute {
 namespace {
@@ -22,12 +25,6 @@ std::string shown(const Json& value) {
   return value.is_string() ? printable(value.get<std::string>()) : to_json_line(value);
 }
 
-std::string format_point(const Json& point) {
-  std::string text;
-  for (const auto& setting : point.items()) text += concat(" ", setting.key(), "=", shown(setting.value()));
-  return text.empty() ? text : " at" + text;
-}
-
 Column text_column(const std::string& title, const char* key) {
   return {title, [key](const Json& row) { return row.at(key).is_null() ? "-" : shown(row.at(key)); }};
 }
@@ -38,19 +35,21 @@ Column number_column(const std::string& title, const char* key, std::string (*fo
 
 std::string as_count(double value) { return format_count(std::llround(value)); }
 std::string as_bytes(double value) { return format_bytes(std::llround(value)); }
-std::string as_ratio(double value) { return format_fixed(value, 2) + "x"; }
+std::string as_ratio(double value) { return value < 1e6 ? format_fixed(value, 2) + "x" : ">1e6x"; }
+std::string as_loss(double value) { return format_fixed(value, 4); }
+std::string as_difference(double value) { return (value > 0 ? "+" : "") + as_loss(value); }
 std::string as_perplexity(double value) { return value < 1e9 ? format_fixed(value, 2) : ">1e9"; }
 std::string as_percent(double value) { return value > -100 ? format_fixed(100 * value, 1) + "%" : "<-10000%"; }
 
 std::string loss_cell(const Json& row) {
   const Json& loss = row.at("held_out_loss");
-  return loss.is_null() ? "diverged" : format_fixed(loss.get<double>(), 4);
+  return loss.is_null() ? "diverged" : as_loss(loss.get<double>());
 }
 
 std::string difference_cell(const Json& row) {
   if (row.at("difference").is_null()) return "-";
   const auto mean = row.at("difference").get<double>();
-  const std::string text = (mean > 0 ? "+" : "") + format_fixed(mean, 4);
+  const std::string text = as_difference(mean);
   const Json& interval = row.at("interval");
   return interval.is_null() ? text : concat(text, " +/- ", format_fixed(interval.at(1).get<double>() - mean, 4));
 }
@@ -62,10 +61,17 @@ std::string reach_cell(const Json& row) {
                 format_duration(row.at("seconds_to_baseline").get<double>()));
 }
 
-std::string saved_interval_cell(const Json& curve) {
-  const Json& ends = curve.at("interval");
-  return ends.is_null() ? "-"
-                        : concat(as_percent(ends.at(0).get<double>()), " to ", as_percent(ends.at(1).get<double>()));
+Column interval_column(const char* key, std::string (*format)(double)) {
+  return {"95% interval", [=](const Json& row) {
+            const Json& ends = row.at(key);
+            return ends.is_null() ? "-"
+                                  : concat(format(ends.at(0).get<double>()), " to ", format(ends.at(1).get<double>()));
+          }};
+}
+
+std::string note_cell(const Json& row) {
+  if (!row.at("reason").is_null()) return shown(row.at("reason"));
+  return row.value("extrapolated", Json()) == true ? "extrapolated" : "";
 }
 
 std::string fit_cell(const Json& curve) {
@@ -93,11 +99,64 @@ std::string tabulate(const Json& rows, const Columns& columns) {
   return format_table(header, cells) + "\n";
 }
 
-Columns loss_columns() {
+std::string reference_of(const Json& results) {
+  return printable(name_in_sentence(results.at("against").get<std::string>()));
+}
+
+Columns loss_columns(const Json& results) {
   return {{"held-out loss", loss_cell},
           number_column("perplexity", "perplexity", as_perplexity),
-          {"vs baseline", difference_cell},
+          {"vs " + shown(results.at("against")), difference_cell},
           text_column("verdict", "verdict")};
+}
+
+bool any_has(const Json& rows, const char* key) {
+  return std::any_of(rows.begin(), rows.end(), [key](const Json& row) { return !row.value(key, Json()).is_null(); });
+}
+
+std::string format_losses(const Json& rows, const Json& results, const std::string& rate_title) {
+  Columns columns;
+  if (any_has(rows, "lr")) {
+    const auto rate = [](const Json& row) { return shown(row.at("lr")) + (row.at("lr_at_edge") == true ? "*" : ""); };
+    columns.push_back({rate_title, rate});
+  }
+  if (any_has(rows, "pathway_lr")) columns.push_back(text_column("pathway-lr", "pathway_lr"));
+  if (results.at("fine_tuned") == true) columns.push_back(number_column("at step 0", "start_loss", as_loss));
+  std::ranges::copy(loss_columns(results), std::back_inserter(columns));
+  return tabulate(rows, columns);
+}
+
+std::string format_worth(const Json& results) {
+  Json lines = Json::array();
+  for (const Json& row : answered_rows(results)) {
+    if (row.at("cost").is_null()) continue;
+    lines.emplace_back(row.at("cost")).update({{"variant", row.at("variant")}, {"point", row.at("point")}});
+  }
+  if (lines.empty()) return "";
+  return concat("What ", reference_of(results), " needs for each variant's loss, as a multiple of what that took:\n",
+                tabulate(lines, {number_column("tokens", "token_ratio", as_ratio),
+                                 interval_column("token_interval", as_ratio),
+                                 number_column("speed", "speed", as_ratio),
+                                 number_column("time", "time_ratio", as_ratio),
+                                 interval_column("time_interval", as_ratio),
+                                 text_column("verdict", "verdict"),
+                                 {"", note_cell}}));
+}
+
+std::string format_trends(const Json& trends) {
+  if (trends.empty()) return "";
+  std::string text = "How each difference changes for each doubling of the parameters:\n";
+  // Two axes of size leave different settings fixed, and so make two tables.
+  for (auto first = trends.begin(); first != trends.end();) {
+    const auto end =
+        std::find_if(first, trends.end(), [&](const Json& one) { return one.at("point") != first->at("point"); });
+    text += tabulate(Json(first, end), {number_column("slope", "slope", as_difference),
+                                        interval_column("interval", as_difference),
+                                        text_column("its gain", "verdict"),
+                                        {"", note_cell}});
+    first = end;
+  }
+  return text;
 }
 
 std::string format_costs(const Json& results) {
@@ -106,7 +165,7 @@ std::string format_costs(const Json& results) {
                      number_column("peak memory", "peak_memory_bytes", as_bytes),
                      number_column("parameters", "parameters", as_count),
                      number_column("cache/token", "cache_bytes_per_token", as_bytes),
-                     {"tokens to baseline's loss", reach_cell}};
+                     {concat("tokens to ", shown(results.at("against")), "'s loss"), reach_cell}};
   if (results.at("tokens").is_null() || !results.at("seconds").is_null()) {
     columns.insert(columns.begin(),
                    {number_column("tokens", "tokens", as_count), number_column("time", "seconds", format_duration)});
@@ -114,7 +173,8 @@ std::string format_costs(const Json& results) {
   return tabulate(results.at("variants"), columns);
 }
 
-std::string format_domains(const Json& rows) {
+std::string format_domains(const Json& results) {
+  const Json& rows = results.at("variants");
   const size_t count = rows.front().at("domains").size();
   if (count == 0) return "";
   Json lines = Json::array();
@@ -126,45 +186,39 @@ std::string format_domains(const Json& rows) {
       lines.push_back(std::move(line));
     }
   }
-  Columns columns = loss_columns();
+  Columns columns = loss_columns(results);
   columns.insert(columns.begin(), text_column("domain", "name"));
   return tabulate(lines, columns);
 }
 
-std::string format_best_rates(const Json& rows) {
-  if (rows.empty()) return "";
-  Columns columns = loss_columns();
-  const auto rate = [](const Json& row) { return shown(row.at("lr")) + (row.at("lr_at_edge") == true ? "*" : ""); };
-  columns.insert(columns.begin(), {"best lr", rate});
+std::string format_best_rates(const Json& results) {
+  if (results.at("best_rates").empty()) return "";
   return "Each variant at its own best rate (* the lowest or highest tried, so a better one may lie beyond):\n" +
-         tabulate(rows, columns);
+         format_losses(results.at("best_rates"), results, "best lr");
 }
 
-std::string format_scaling(const Json& scaling) {
+std::string format_scaling(const Json& scaling, const Json& results) {
   const std::string over = shown(scaling.at("over"));
-  const auto note = [](const Json& curve) -> std::string {
-    if (!curve.at("reason").is_null()) return shown(curve.at("reason"));
-    return curve.at("extrapolated") == true ? "extrapolated" : "";
-  };
-  return concat("Loss over ", over, format_point(scaling.at("point")),
-                ", and the share saved at the baseline's last loss:\n",
+  return concat("Loss over ", over, printable(at_point(scaling.at("point"))), ", and the share saved at ",
+                reference_of(results), "'s last loss:\n",
                 tabulate(scaling.at("curves"), {{"fit", fit_cell},
                                                 number_column(over + " saved", "saved", as_percent),
-                                                {"95% interval", saved_interval_cell},
+                                                interval_column("interval", as_percent),
                                                 text_column("verdict", "verdict"),
-                                                {"", note}}));
+                                                {"", note_cell}}));
 }
 
-std::string format_run_notes(const Json& rows) {
+std::string format_run_notes(const Json& results) {
   std::string notes;
-  for (const Json& row : rows) {
+  for (const Json& row : results.at("variants")) {
     for (const Json& run : row.at("runs")) {
       if (run.at("diverged_at").is_null()) continue;
       notes += concat(row_name(row), " diverged at step ", shown(run.at("diverged_at")), " with seed ",
                       shown(run.at("seed")), "; the tables leave that run out.\n");
     }
     if (row.at("pairs") == 0 || !row.at("relative_speed").is_null()) continue;
-    notes += concat(row_name(row), " and the baseline ran under different runtime settings (see their run.json), ",
+    notes += concat(row_name(row), " and ", reference_of(results),
+                    " ran under different runtime settings (see their run.json), ",
                     "so they give no speed ratio. Their losses still compare.\n");
   }
   return notes;
@@ -174,7 +228,8 @@ std::string format_verdict_notes(const Json& rows) {
   std::string notes;
   bool lacks_text = false;
   for (const Json& row : rows) {
-    if (!row.at("reason").is_null())
+    // Outside a sweep, the answer has said so.
+    if (!row.at("reason").is_null() && rows.front().at("point") != rows.back().at("point"))
       notes += concat(row_name(row), " has no verdict: ", shown(row.at("reason")), ".\n");
     if (row.at("verdict") == "within noise") {
       const Json& seeds = row.at("seeds_needed");
@@ -199,25 +254,34 @@ std::string format_notes(const Json& results) {
   notes += "Loss is in nats per token";
   notes +=
       seeds == 1
-          ? ".\nOne seed cannot tell a difference from noise; add more with --seeds.\n"
+          ? ".\n"
           : concat(
                 ", the mean of ", seeds, " paired seeds.\n",
                 "+/- gives intervals that all hold together in 95% of studies; one that includes 0 is within noise.\n");
-  notes += format_verdict_notes(results.at("best_rates").empty() ? results.at("variants") : results.at("best_rates"));
-  notes += format_run_notes(results.at("variants"));
+  notes += format_verdict_notes(answered_rows(results));
+  if (!results.at("tuned").empty()) {
+    const Json& rows = results.at("variants");
+    const bool has_edge =
+        std::any_of(rows.begin(), rows.end(), [](const Json& row) { return row.at("lr_at_edge") == true; });
+    notes += concat("Each row has the rates that did best on a seed of their own",
+                    has_edge ? " (* at the search's limit, so a better one may lie beyond)" : "", ".\n");
+  }
+  notes += format_run_notes(results);
   if (!results.at("best_run").is_null()) notes += concat("Best run: ", shown(results.at("best_run")), "\n");
   return notes;
 }
 
 }  // namespace
 
-std::string row_name(const Json& row) { return shown(row.at("variant")) + format_point(row.at("point")); }
+std::string row_name(const Json& row) { return shown(row.at("variant")) + printable(at_point(row.at("point"))); }
 
 std::string format_results(const Json& results) {
-  const Json& rows = results.at("variants");
-  std::string text = concat(tabulate(rows, loss_columns()), format_costs(results), format_domains(rows),
-                            format_best_rates(results.at("best_rates")));
-  for (const Json& scaling : results.at("scaling")) text += format_scaling(scaling);
+  std::string text;
+  for (const Json& sentence : results.at("answer")) text += shown(sentence) + "\n";
+  text += concat("\n", format_best_rates(results), format_losses(results.at("variants"), results, "lr"),
+                 format_worth(results), format_trends(results.at("trends")), format_costs(results),
+                 format_domains(results));
+  for (const Json& scaling : results.at("scaling")) text += format_scaling(scaling, results);
   return text + format_notes(results);
 }
 

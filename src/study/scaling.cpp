@@ -4,6 +4,9 @@
 #include <cmath>
 #include <set>
 
+#include "study/evidence.h"
+#include "study/text_noise.h"
+
 namespace depthroute {
 namespace {
 
@@ -42,7 +45,16 @@ std::optional<std::vector<double>> losses_of_seed(const Series& series, size_t s
   return losses;
 }
 
-std::optional<Saving> saving_of(const Series& variant, const Series& baseline) {
+// A line is no sounder than its points.
+std::string objection_along(const SweepSlice& slice, size_t index, const StudyResults& study) {
+  for (const PointResults* point : slice.points) {
+    std::string objection = objection_to({point->variants[index], point->variants.front()}, study);
+    if (!objection.empty()) return objection;
+  }
+  return "";
+}
+
+std::optional<Saving> saving_of(const Series& variant, const Series& baseline, const std::string& objection) {
   if (count_distinct(variant.xs) < kLeastPoints) return std::nullopt;
   std::vector<double> log_ratios;
   for (size_t seed = 0; seed < variant.results.front()->runs.size(); ++seed) {
@@ -60,16 +72,15 @@ std::optional<Saving> saving_of(const Series& variant, const Series& baseline) {
     log_ratios.push_back(*our_log - *their_log);
   }
   if (log_ratios.empty()) return std::nullopt;
-  const bool lost_a_seed = log_ratios.size() < variant.results.front()->runs.size();
   const double needed = baseline.xs.back() * std::exp(mean_of(log_ratios));
-  return Saving{{.by_seed = log_ratios, .objection = lost_a_seed ? "a seed diverged" : ""},
+  return Saving{{.by_seed = log_ratios, .objection = objection},
                 needed < variant.xs.front() || needed > variant.xs.back()};
 }
 
 ScalingCurve mean_curve(const Series& series) {
   ScalingCurve curve{.name = series.results.front()->name};
   for (size_t index = 0; index < series.xs.size(); ++index) {
-    const std::vector<double> losses = measure_runs(*series.results[index], final_loss);
+    const std::vector<double> losses = losses_of(*series.results[index], {});
     if (losses.empty()) continue;
     curve.xs.push_back(series.xs[index]);
     curve.losses.push_back(mean_of(losses));
@@ -78,32 +89,93 @@ ScalingCurve mean_curve(const Series& series) {
   return curve;
 }
 
-std::optional<Scaling> fit_slice(const SweepSlice& slice, bool over_parameters) {
+std::optional<Scaling> fit_slice(const SweepSlice& slice, bool over_parameters, const StudyResults& study) {
   const Series baseline = series_of(slice, 0, over_parameters);
   const bool other_is_fixed = count_distinct(series_of(slice, 0, !over_parameters).xs) == 1;
   if (!other_is_fixed || count_distinct(baseline.xs) < kLeastPoints) return std::nullopt;
   Scaling scaling{over_parameters ? "parameters" : "tokens", slice.shared, {mean_curve(baseline)}};
   for (size_t index = 1; index < slice.points.front()->variants.size(); ++index) {
     const Series series = series_of(slice, index, over_parameters);
-    scaling.curves.emplace_back(mean_curve(series)).saving = saving_of(series, baseline);
+    scaling.curves.emplace_back(mean_curve(series)).saving =
+        saving_of(series, baseline, objection_along(slice, index, study));
   }
   return scaling;
 }
 
+// What each point's value counts for in the slope of a least-squares line. Empty if all have one size.
+std::vector<double> slope_weights(const SweepSlice& slice) {
+  std::vector<double> xs;
+  xs.reserve(slice.points.size());
+  for (const PointResults* point : slice.points) {
+    xs.push_back(std::log2(static_cast<double>(point->variants.front().parameters)));
+  }
+  if (count_distinct(xs) < 2) return {};
+  const double mean = mean_of(xs);
+  const double squares = sample_variance(xs) * static_cast<double>(xs.size() - 1);
+  for (double& x : xs) x = (x - mean) / squares;
+  return xs;
+}
+
+std::optional<Difference> slope_along(const SweepSlice& slice, const std::vector<double>& weights, size_t index,
+                                      const StudyResults& study) {
+  Difference slope{.by_seed = {}, .objection = objection_along(slice, index, study)};
+  std::vector<WeightedRun> terms;
+  for (size_t seed = 0; seed < slice.points.front()->variants.front().runs.size(); ++seed) {
+    std::vector<WeightedRun> own;
+    double sum = 0;
+    for (size_t place = 0; place < weights.size(); ++place) {
+      const std::optional<RunMeasures>& ours = slice.points[place]->variants[index].runs[seed].measures;
+      const std::optional<RunMeasures>& theirs = slice.points[place]->variants.front().runs[seed].measures;
+      if (!ours || !theirs) break;
+      own.insert(own.end(), {{&*ours, weights[place]}, {&*theirs, -weights[place]}});
+      sum += weights[place] * (final_loss(*ours) - final_loss(*theirs));
+    }
+    if (own.size() < 2 * weights.size()) continue;
+    slope.by_seed.push_back(sum);
+    terms.insert(terms.end(), own.begin(), own.end());
+  }
+  if (terms.empty()) return std::nullopt;
+  for (WeightedRun& term : terms) term.weight /= static_cast<double>(slope.by_seed.size());
+  if (have_same_rows(terms)) slope.of_text = variance_of_text(terms, {}).value_or(Variance());
+  for (size_t place = 0; place < weights.size(); ++place) {
+    const PointResults& point = *slice.points[place];
+    const std::optional<Evidence> evidence = weigh({point.variants[index], point.variants.front()}, {}, study);
+    if (evidence) slope.bias += std::abs(weights[place]) * evidence->difference.bias;
+  }
+  return slope;
+}
+
+bool changes_size(const Axis& axis) {
+  return axis.has("preset") || axis.has("layers") || axis.has("width") || axis.has("ffn");
+}
+
 }  // namespace
 
-std::vector<Scaling> fit_scaling(const StudyResults& results) {
-  const std::vector<PointResults> best = at_best_rates(results);
+std::vector<Scaling> fit_scaling(const std::vector<PointResults>& points, const StudyResults& study) {
   std::vector<Scaling> fits;
-  for (const Axis& axis : results.axes) {
-    const bool is_size = axis.has("preset") || axis.has("layers") || axis.has("width") || axis.has("ffn");
+  for (const Axis& axis : study.axes) {
     const bool is_budget = axis.has("tokens") || axis.has("steps") || axis.has("seconds");
-    if (!is_size && !is_budget) continue;
-    for (const SweepSlice& slice : slices_along(best.empty() ? results.points : best, axis)) {
-      if (const std::optional<Scaling> fit = fit_slice(slice, is_size)) fits.push_back(*fit);
+    if (!changes_size(axis) && !is_budget) continue;
+    for (const SweepSlice& slice : slices_along(points, axis)) {
+      if (const std::optional<Scaling> fit = fit_slice(slice, changes_size(axis), study)) fits.push_back(*fit);
     }
   }
   return fits;
+}
+
+std::vector<SizeTrends> size_trends(const std::vector<PointResults>& points, const StudyResults& study) {
+  std::vector<SizeTrends> all;
+  for (const Axis& axis : study.axes) {
+    for (const SweepSlice& slice : changes_size(axis) ? slices_along(points, axis) : std::vector<SweepSlice>()) {
+      const std::vector<double> weights = slope_weights(slice);
+      if (weights.empty()) continue;
+      SizeTrends& trends = all.emplace_back(SizeTrends{slice.shared, {}});
+      for (size_t index = 1; index < points.front().variants.size(); ++index) {
+        trends.slopes.push_back(slope_along(slice, weights, index, study));
+      }
+    }
+  }
+  return all;
 }
 
 }  // namespace depthroute

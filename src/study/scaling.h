@@ -32,8 +32,16 @@ struct Scaling {
   std::vector<ScalingCurve> curves;  // the baseline first
 };
 
-// One for each line of three or more points along which only the size, or only the budget, changes. If the rate is
-// swept too, each variant has its best one at each point.
-std::vector<Scaling> fit_scaling(const StudyResults& results);
+// One for each line of three or more `points` along which only the size, or only the budget, changes.
+std::vector<Scaling> fit_scaling(const std::vector<PointResults>& points, const StudyResults& study);
+
+// How each variant's difference changes for each doubling of the reference's parameters.
+struct SizeTrends {
+  Settings shared;
+  std::vector<std::optional<Difference>> slopes;  // of all but the reference; absent if no seed finished at all sizes
+};
+
+// One for each line of two or more `points` along which the size changes.
+std::vector<SizeTrends> size_trends(const std::vector<PointResults>& points, const StudyResults& study);
 
 }  // namespace depthroute

@@ -56,9 +56,37 @@ std::vector<double> time_steps(const std::vector<RunPlan>& plans, int rounds) {
   return seconds;
 }
 
+StepTimes::StepTimes(const Json& runtime)
+    : first_(runtime.value("step_seconds", Json::object())),
+      by_seed_(runtime.value("step_seconds_by_seed", Json::object())) {}
+
+Json StepTimes::stored() const {
+  Json runtime = Json::object();
+  if (!first_.empty()) runtime["step_seconds"] = first_;
+  if (!by_seed_.empty()) runtime["step_seconds_by_seed"] = by_seed_;
+  return runtime;
+}
+
 std::vector<double> StepTimes::seconds_of(const std::vector<Entry>& entries) {
-  const JsonFields known(stored_, "the study's step_seconds");
-  const auto key_of = [this](const Entry& entry) { return timing_key(entry.plan, entry.overrides, stored_); };
+  return look_up_or_time(entries, first_);
+}
+
+std::vector<double> StepTimes::seconds_at_seed(const std::vector<Entry>& entries, int64_t seed) {
+  const std::string name = std::to_string(seed);
+  const JsonFields seeds(by_seed_, "the study's step_seconds_by_seed");
+  Json times = seeds.has(name) ? seeds.raw(name) : Json::object();
+  for (const Entry& entry : entries) {
+    const std::string key = timing_key(entry.plan, entry.overrides, first_);
+    if (entry.takes_first_timing && !JsonFields(times, seeds.origin()).has(key)) times[key] = first_.at(key);
+  }
+  std::vector<double> seconds = look_up_or_time(entries, times);
+  by_seed_[name] = times;
+  return seconds;
+}
+
+std::vector<double> StepTimes::look_up_or_time(const std::vector<Entry>& entries, Json& times) const {
+  const JsonFields known(times, "the study's step_seconds");
+  const auto key_of = [this](const Entry& entry) { return timing_key(entry.plan, entry.overrides, first_); };
   std::vector<std::string> keys;
   std::vector<RunPlan> plans;
   for (const Entry& entry : entries) {
@@ -71,7 +99,7 @@ std::vector<double> StepTimes::seconds_of(const std::vector<Entry>& entries) {
     const std::vector<double> measured = time_steps(plans, kTimingRounds);
     const double drift = known.get_or(keys.front(), measured.front()) / measured.front();
     for (size_t index = 0; index < keys.size(); ++index) {
-      if (!known.has(keys[index])) stored_[keys[index]] = measured[index] * drift;
+      if (!known.has(keys[index])) times[keys[index]] = measured[index] * drift;
     }
   }
   std::vector<double> seconds(entries.size());

@@ -38,9 +38,14 @@ StudyFolder::StudyFolder(const Path& path, bool is_sweep) : path_(path), is_swee
 }
 
 StepTimes StudyFolder::stored_times() const {
-  const Json::json_pointer place("/runtime/step_seconds");
   const std::optional<Json>& stored = work_.stored_manifest();
-  return stored && stored->contains(place) ? StepTimes(stored->at(place)) : StepTimes();
+  return stored && stored->contains("runtime") ? StepTimes(stored->at("runtime")) : StepTimes();
+}
+
+void StudyFolder::store(const StepTimes& times) {
+  if (times.stored().empty()) return;
+  manifest_["runtime"].update(times.stored());
+  work_.write_manifest(manifest_);
 }
 
 void StudyFolder::begin(const std::vector<PlannedPoint>& points, const Dataset& data, const StepTimes& times) {
@@ -78,7 +83,8 @@ void StudyFolder::begin(const std::vector<PlannedPoint>& points, const Dataset& 
   }
   for (const PlannedRow& row : points.front().rows) record_plugins(row.plan.model.variant, whole);
   if (whole.contains(kPluginsKey)) require_unedited_plugins(path_, is_sweep_ ? 3 : 2);
-  if (!times.stored().empty()) whole["runtime"]["step_seconds"] = times.stored();
+  if (!times.stored().empty()) whole["runtime"].update(times.stored());
+  manifest_ = whole;
   work_.write_manifest(whole);
   for (size_t index = 0; is_sweep_ && index < points.size(); ++index) {
     WorkFolder(path_ / points[index].folder(), "study").write_manifest(descriptions[index]);

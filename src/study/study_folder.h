@@ -19,11 +19,14 @@ class StudyFolder {
   StepTimes stored_times() const;
   // Fails, having written nothing, if a point was begun with other settings or data. Otherwise writes the manifests.
   void begin(const std::vector<PlannedPoint>& points, const Dataset& data, const StepTimes& times);
+  // After `begin`.
+  void store(const StepTimes& times);
 
  private:
   Path path_;
   bool is_sweep_;
   WorkFolder work_;
+  Json manifest_;
 };
 
 }  // namespace depthroute

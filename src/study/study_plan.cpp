@@ -54,9 +54,12 @@ PlannedRow plan_row(const Study& study, const Settings& point, const RowSpec& sp
     fail(spec.name, point.empty() ? "" : " at ", format_settings(point), ": ", error.what());
   }
   // A seed decides only the starting weights and the order of the rows.
-  require(study.seeds == 1 || !row.plan.from || row.plan.settings.shuffle,
-          "with --from and --no-shuffle every seed gives the same run, so ", study.seeds,
+  const int64_t seeds = study.precision ? std::max(study.seeds, study.max_seeds) : study.seeds;
+  require(seeds == 1 || !row.plan.from || row.plan.settings.shuffle,
+          "with --from and --no-shuffle every seed gives the same run, so ", seeds,
           " seeds would measure no noise; use --seeds 1, or shuffle");
+  require(!row.seconds || !study.weighs_cost,
+          "--cost needs a budget of steps or tokens; at equal seconds the verdict has counted the cost already");
   return row;
 }
 
@@ -88,12 +91,20 @@ void retrofit_variants(std::vector<PlannedPoint>& points) {
   }
 }
 
-void fill_times(PlannedPoint& point, const Study& study, StepTimes& times) {
-  if (std::ranges::none_of(point.rows, [](const PlannedRow& row) { return row.seconds.has_value(); })) return;
+bool has_time_budget(const PlannedPoint& point) {
+  return std::ranges::any_of(point.rows, [](const PlannedRow& row) { return row.seconds.has_value(); });
+}
+
+std::vector<StepTimes::Entry> entries_to_time(const PlannedPoint& point) {
   std::vector<StepTimes::Entry> entries;
   entries.reserve(point.rows.size());
   for (const PlannedRow& row : point.rows) entries.push_back({fit_to_length(row.plan), row.settings});
-  const std::vector<double> seconds = times.seconds_of(entries);
+  return entries;
+}
+
+void fill_times(PlannedPoint& point, const Study& study, StepTimes& times) {
+  if (!has_time_budget(point)) return;
+  const std::vector<double> seconds = times.seconds_of(entries_to_time(point));
   for (size_t index = 0; index < seconds.size(); ++index) fill_time(point.rows[index], study, seconds[index]);
 }
 
@@ -105,7 +116,6 @@ void fit_rows(PlannedPoint& point, const Dataset& data) {
     if (!fitted.contains(key)) fitted.emplace(key, fit_to_data(row.plan, data));
     const Variant variant = row.plan.model.variant;
     row.plan = fitted.at(key);
-    row.plan.title = concat(row.name, point.settings.empty() ? "" : " at ", format_settings(point.settings));
     row.plan.model.variant = variant;
   }
 }
@@ -119,13 +129,43 @@ std::string folder_name(const std::string& text) {
   return concat(name, "_", std::hex, std::setw(8), std::setfill('0'), hash_bytes(text) >> 32U);
 }
 
-RunPlan PlannedRow::plan_of(int64_t seed) const {
-  RunPlan seeded = plan;
+PlannedRow PlannedRow::with(const Settings& changes, const Study& study) const {
+  PlannedRow changed = *this;
+  changed.timed.clear();
+  for (const Setting& change : changes) {
+    std::erase_if(changed.settings, [&change](const Setting& one) { return one.name == change.name; });
+    changed.settings.push_back(change);
+    changed.suffix += concat("@", change.name, "=", change.value);
+  }
+  const std::optional<int64_t> steps = seconds ? std::optional(plan.settings.schedule.steps) : std::nullopt;
+  changed.plan.settings = resolve_row(study, changed.settings, plan.model.variant, steps).settings;
+  return changed;
+}
+
+const TrainSettings& PlannedRun::settings() const {
+  const auto timed = row->timed.find(seed);
+  return timed == row->timed.end() ? row->plan.settings : timed->second.settings;
+}
+
+RunPlan PlannedRun::plan() const {
+  RunPlan seeded = row->plan;
+  seeded.settings = settings();
   seeded.settings.seed = seed;
-  seeded.title += concat(", seed ", seed);
+  seeded.title = concat(row->name, row->suffix, point->settings.empty() ? "" : " at ", format_settings(point->settings),
+                        ", seed ", seed);
   seeded.may_extend = false;
   seeded.needs_only_result = true;
   return seeded;
+}
+
+std::vector<PlannedRun> list_runs(const std::vector<PlannedPoint>& points, int64_t first_seed, int64_t seeds) {
+  std::vector<PlannedRun> runs;
+  for (int64_t seed = first_seed; seed < first_seed + seeds; ++seed) {
+    for (const PlannedPoint& point : points) {
+      for (const PlannedRow& row : point.rows) runs.push_back({&point, &row, seed});
+    }
+  }
+  return runs;
 }
 
 Path PlannedPoint::folder() const {
@@ -135,7 +175,7 @@ Path PlannedPoint::folder() const {
 }
 
 Path PlannedPoint::run_folder(const PlannedRow& row, int64_t seed) const {
-  return folder() / folder_name(row.name) / concat("seed-", seed);
+  return folder() / folder_name(row.name + row.suffix) / concat("seed-", seed);
 }
 
 std::vector<PlannedPoint> plan_points(const Study& study, const Path& folder) {
@@ -147,6 +187,9 @@ std::vector<PlannedPoint> plan_points(const Study& study, const Path& folder) {
     if (!point.rows.front().plan.from) require_rates_fit(point);
   }
   require_settings_apply(points, study.design, folder);
+  std::vector<std::string> names;
+  for (const PlannedRow& row : points.front().rows) names.push_back(row.name);
+  require_row(study.against, names);
   return points;
 }
 
@@ -154,6 +197,24 @@ void fill_time(PlannedRow& row, const Study& study, double step_seconds) {
   if (!row.seconds) return;
   const int64_t steps = std::llround(std::clamp(*row.seconds / step_seconds, 1.0, 1e18));
   row.plan = resolve_row(study, row.settings, row.plan.model.variant, steps);
+}
+
+void fill_times_of_seed(PlannedPoint& point, int64_t seed, const Study& study, const Path& folder, StepTimes& times) {
+  if (!has_time_budget(point) && !study.weighs_cost) return;
+  std::vector<StepTimes::Entry> entries = entries_to_time(point);
+  for (size_t index = 0; index < entries.size(); ++index) {
+    const PlannedRow& row = point.rows[index];
+    // Release 0.1.0 timed once for all seeds, and the runs that it began have their steps from that.
+    entries[index].takes_first_timing =
+        has_time_budget(point) &&
+        (seed == row.plan.settings.seed || std::filesystem::exists(folder / point.run_folder(row, seed)));
+  }
+  const std::vector<double> seconds = times.seconds_at_seed(entries, seed);
+  for (size_t index = 0; index < seconds.size(); ++index) {
+    PlannedRow filled = point.rows[index];
+    fill_time(filled, study, seconds[index]);
+    point.rows[index].timed[seed] = {seconds[index], filled.plan.settings};
+  }
 }
 
 void make_ready(std::vector<PlannedPoint>& points, const Study& study, const Dataset& data, StepTimes& times) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,10 +11,13 @@
 #include "data/dataset.h"
 #include "run/plan.h"
 #include "study/design.h"
+#include "study/results.h"
 #include "study/step_times.h"
 #include "study/verdict.h"
 
 namespace depthroute {
+
+inline constexpr int64_t kMostSeeds = 1000;
 
 struct Study {
   Design design;
@@ -23,6 +27,12 @@ struct Study {
   // first.
   std::function<RunPlan(const Settings&)> resolve;
   double margin = kDefaultMargin;
+  std::string against = "baseline";     // the row that the others are set against
+  std::vector<std::string> tuned = {};  // "lr", "pathway-lr" or both
+  bool weighs_cost = false;
+  // Seeds are added until no interval's half-width is larger.
+  std::optional<double> precision = {};
+  int64_t max_seeds = 1;
 };
 
 // A short name that is safe on any file system and in any shell, and differs for different texts.
@@ -34,8 +44,17 @@ struct PlannedRow {
   Settings settings;  // the point's, then its own
   RunPlan plan;
   std::optional<double> seconds;  // if that is its budget; until it is timed, its plan has one step
+  std::string suffix = {};        // "@lr=0.01", for what the study has changed in it
+  std::optional<ChosenRate> chosen_rate = {};
 
-  RunPlan plan_of(int64_t seed) const;
+  struct Timed {
+    double step_seconds;
+    TrainSettings settings;
+  };
+  std::map<int64_t, Timed> timed = {};  // by seed
+
+  // The same row, ready as it is, with other rates or another budget.
+  PlannedRow with(const Settings& changes, const Study& study) const;
 };
 
 struct PlannedPoint {
@@ -47,12 +66,28 @@ struct PlannedPoint {
   Path run_folder(const PlannedRow& row, int64_t seed) const;
 };
 
+struct PlannedRun {
+  const PlannedPoint* point;
+  const PlannedRow* row;
+  int64_t seed;
+
+  Path folder() const { return point->run_folder(*row, seed); }
+  const TrainSettings& settings() const;  // but for the seed
+  RunPlan plan() const;
+};
+
+// Every row at every point, seed by seed.
+std::vector<PlannedRun> list_runs(const std::vector<PlannedPoint>& points, int64_t first_seed, int64_t seeds);
+
 // Fails on whatever is wrong with any run, short of the data and the machine. It reads no weights. `folder` is the
 // study's, or empty.
 std::vector<PlannedPoint> plan_points(const Study& study, const Path& folder);
 
 // Gives a row whose budget is a time the steps that fill it.
 void fill_time(PlannedRow& row, const Study& study, double step_seconds);
+
+// Times the point's rows anew for one seed, if their budgets or their cost depend on it. `folder` is the study's.
+void fill_times_of_seed(PlannedPoint& point, int64_t seed, const Study& study, const Path& folder, StepTimes& times);
 
 // Retrofits the variants, checks that each run fits the machine and the data, and turns times into steps.
 void make_ready(std::vector<PlannedPoint>& points, const Study& study, const Dataset& data, StepTimes& times);

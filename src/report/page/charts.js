@@ -6,7 +6,7 @@ const COLORS = ["#2f7de1", "#e8833a", "#1fa187", "#d1495b", "#8e6bd8", "#c9a227"
 const SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "star"];
 
 function styleOf(variant) {
-  if (isStudy && variant === "baseline") return { color: INK, symbol: "x", dash: "solid" };
+  if (isStudy && variant === content.results.against) return { color: INK, symbol: "x", dash: "solid" };
   const index = variantNames.indexOf(variant) - (isStudy ? 1 : 0);
   const dash = ["solid", "dash", "dot"][Math.floor(index / COLORS.length) % 3];
   return { color: COLORS[index % COLORS.length], symbol: SYMBOLS[index % SYMBOLS.length], dash };

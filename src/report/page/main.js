@@ -3,7 +3,7 @@
 function summaryLine() {
   const { backbone, settings } = content.manifest;
   const { seeds, sweep = [], tokens, seconds } = content.results ?? {};
-  const sizes = distinct(content.rows.filter((row) => !isStudy || isBaseline(row)).map((row) => compact(row.parameters)));
+  const sizes = distinct(content.rows.filter((row) => !isStudy || isReference(row)).map((row) => compact(row.parameters)));
   return [
     backbone?.model_type,
     backbone && plural(backbone.num_hidden_layers ?? backbone.n_layer, "layer"),
@@ -22,12 +22,13 @@ function settingsSection([{ manifest = content.manifest }]) {
     Object.entries(object).flatMap(([name, value]) =>
       value?.constructor === Object || value?.[0]?.constructor === Object ? entries(value, `${prefix}${name}.`) : [[prefix + name, value]],
     );
+  const tuned = content.results?.tuned.length > 0 ? " The rates here are where tuning began." : "";
   const groups = Object.entries(manifest).filter(([, group]) => group?.constructor === Object);
   const lists = groups.map(([title, group]) => {
     const items = entries(group).map(([name, value]) => element("div", element("dt", name), element("dd", settingText(value))));
     return element("details.card", element("summary", title), element("dl.settings", items));
   });
-  return section("Settings", manifest === content.manifest ? `As ${content.kind}.json records them.` : "Of the baseline’s first run.", lists);
+  return section("Settings", manifest === content.manifest ? `As ${content.kind}.json records them.${tuned}` : `Of ${reference}’s first run.`, lists);
 }
 
 function sectionsOfPoint(rows) {
@@ -38,7 +39,7 @@ function sectionsOfPoint(rows) {
 
 function showPage() {
   const points = byPoint(content.rows);
-  const losses = points.map(([baseline]) => baseline.held_out_loss ?? Infinity);
+  const losses = points.map(([first]) => first.held_out_loss ?? Infinity);
   const choices = points.map((rows) => [pointText(rows[0].point), rows]);
   const main = element(
     "main",

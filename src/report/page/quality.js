@@ -9,10 +9,10 @@ function curvesOf(rows, kind, over) {
 }
 
 // The first steps would squeeze the rest of the curves together.
-function laterRange(rows, kind, ends, including = []) {
+function laterRange(rows, kind, ends, including = [], leastSkipped = 0) {
   const later = rows.flatMap((row) => {
     const curve = row.curves[kind];
-    return ends.flatMap((end) => curve[end].slice(Math.floor(curve.mean.length / 8)));
+    return ends.flatMap((end) => curve[end].slice(Math.max(leastSkipped, Math.floor(curve.mean.length / 8))));
   });
   const [low, high] = [Math.min(...later, ...including), Math.max(...later, ...including)];
   return high > low ? { range: [low - (high - low) / 15, high + (high - low) / 15] } : {};
@@ -21,6 +21,8 @@ function laterRange(rows, kind, ends, including = []) {
 function lossSection(rows) {
   const charts = (over) => {
     const zoomed = axis("nats per token", laterRange(rows, "loss", ["mean", "low", "high"]));
+    const isFresh = !content.manifest.from && rows.some((row) => row.curves.held_out.tokens[0] === 0);
+    const heldOut = axis("nats per token", isFresh ? laterRange(rows, "held_out", ["mean", "low", "high"], [], 1) : {});
     return grid(
       chart(
         "Training loss",
@@ -30,7 +32,7 @@ function lossSection(rows) {
       chart(
         "Held-out loss",
         "At each validation, on text that was never trained on.",
-        plot(curvesOf(rows, "held_out", over), { ...progressAxis(over), rangemode: "tozero" }, axis("nats per token"), { height: 340 }),
+        plot(curvesOf(rows, "held_out", over), { ...progressAxis(over), rangemode: "tozero" }, heldOut, { height: 340 }),
       ),
     );
   };
@@ -83,7 +85,7 @@ function intervalPlot(rows, figuresOf) {
   }));
   const across = axis("difference in nats per token; left is better", { zeroline: true, rangemode: "tozero" });
   const down = axis("", { tickvals: [...shown.keys()], showticklabels: false, fixedrange: true, range: [shown.length - 0.6, -0.7] });
-  // The line at zero keeps the baseline in view, with room on both sides.
+  // The line at zero keeps the reference in view, with room on both sides.
   const zero = { x: [0], y: [0], mode: "markers", marker: { opacity: 0, size: 30 }, hoverinfo: "skip" };
   return shown.length > 0 && plot([zero, traces], across, down, { annotations, height: Math.max(340, 70 + 42 * shown.length) });
 }
@@ -101,12 +103,12 @@ function domainTable(rows) {
     figures?.interval && element("small", span(figures.interval)),
   ];
   const columns = domainsOf(rows).map(([name, figuresOf]) => [name, (row) => cell(figuresOf(row))]);
-  const caption = "Held-out loss, with its difference from the baseline and the 95% interval of that.";
+  const caption = `Held-out loss, with its difference from ${reference} and the 95% interval of that.`;
   return columns.length > 0 && card("By domain", caption, table([["Variant", (row) => variantLabel(row.variant)], ...columns], rows));
 }
 
 function differenceSection(rows) {
-  const others = rows.filter((row) => !isBaseline(row));
+  const others = rows.filter((row) => !isReference(row));
   const range = laterRange(others, "difference", ["mean"], [0]).range;
   const wider = range && { range: [range[0] - (range[1] - range[0]) / 3, range[1] + (range[1] - range[0]) / 3] };
   // Between two seeds, a step's interval is so wide and so unsteady that it would fill the chart.
@@ -114,16 +116,16 @@ function differenceSection(rows) {
   const during = () => curvesOf(others, "difference", "tokens").slice(hasBands ? 0 : 1);
   const charts = (figuresOf) =>
     grid(
-      chart("At the end", "Held-out loss minus the baseline’s, with its 95% interval.", intervalPlot(others, figuresOf)),
+      chart("At the end", `Held-out loss minus ${reference}’s, with its 95% interval.`, intervalPlot(others, figuresOf)),
       chart(
         "During training",
-        `Training loss minus the baseline’s on the same rows${hasBands ? ", with its 95% interval" : ""}.`,
+        `Training loss minus ${reference}’s on the same rows${hasBands ? ", with its 95% interval" : ""}.`,
         plot(during(), progressAxis("tokens"), axis("nats per token", { zeroline: true, ...wider }), { height: 340 }),
       ),
     );
   return section(
     "Differences",
-    "Each variant against the baseline of the same seed. An interval that crosses zero is within noise.",
+    `Each variant against ${reference} of the same seed. An interval that crosses zero is within noise.`,
     variantLegend(others),
     chooser("Held-out text", [["all", (row) => row], ...domainsOf(rows)], charts),
     domainTable(rows),
@@ -150,12 +152,12 @@ function costSection(rows) {
     ["Time", (row) => duration(row.seconds)],
     ["Peak memory", (row) => bytes(row.peak_memory_bytes)],
     ["Cache per token", (row) => bytes(row.cache_bytes_per_token)],
-    ["Tokens to baseline", (row) => compact(row.tokens_to_baseline)],
-    ["Time to baseline", (row) => duration(row.seconds_to_baseline)],
+    [`Tokens to ${content.results.against}`, (row) => compact(row.tokens_to_baseline)],
+    [`Time to ${content.results.against}`, (row) => duration(row.seconds_to_baseline)],
   ];
   return section(
     "Cost",
-    "Quality against what it takes. Bars are the 95% intervals of the differences from the baseline.",
+    `Quality against what it takes. Bars are the 95% intervals of the differences from ${reference}.`,
     variantLegend(finished),
     grid(
       against("Training speed", "Lower right is better.", "tokens_per_second", "tokens per second"),
@@ -163,6 +165,6 @@ function costSection(rows) {
       distinct(finished.map((row) => row.cache_bytes_per_token)).length > 1 &&
         against("Generation’s cache", "Lower left is better.", "cache_bytes_per_token", "cache per token", inBytes),
     ),
-    card("Each run’s cost", "“To baseline” is the training that it took to reach the baseline’s final loss, if every seed did.", table(columns, rows)),
+    card("Each run’s cost", `“To ${content.results.against}” is the training that it took to reach ${reference}’s final loss, if every seed did.`, table(columns, rows)),
   );
 }

@@ -41,19 +41,33 @@ function sweepCharts(names, point) {
     chart(`Loss by ${title}`, `The mean over the seeds.${atPoint(held)}`, along("held_out_loss", axis("held-out loss"))),
     chart(
       `Difference by ${title}`,
-      `From the baseline, with 95% intervals.${atPoint(held)}`,
+      `From ${reference}, with 95% intervals.${atPoint(held)}`,
       along("difference", axis("nats per token", { zeroline: true, rangemode: "tozero" })),
     ),
   );
 }
 
+function trendCard() {
+  const columns = [
+    ["Variant", (trend) => variantLabel(trend.variant)],
+    ["Setting", (trend) => pointText(trend.point) || DASH],
+    ["Its gain", (trend) => trend.verdict],
+    ["Why", (trend) => trend.reason ?? DASH],
+    ["Slope", (trend) => signed(trend.slope)],
+    ["95% interval", (trend) => span(trend.interval)],
+  ];
+  const caption = "How each difference changes, in nats, for each doubling of the parameters.";
+  return content.results.trends.length > 0 && card("With size", caption, table(columns, content.results.trends));
+}
+
 function sweepSection(point) {
-  const caption = "Each variant against the baseline at the same setting.";
+  const caption = `Each variant against ${reference} at the same setting.`;
   return section(
     "Sweeps",
     null,
     variantLegend(content.rows),
     sweptAxes().map((names) => sweepCharts(names, point)),
+    trendCard(),
     content.results.best_rates.length > 0 && card("At every rate", caption, resultsTable(content.rows)),
   );
 }
@@ -84,8 +98,8 @@ function scalingCards({ over, point, curves }) {
     ["Fit", (curve) => (curve.fit ? formula(curve.fit) : DASH)],
   ];
   const saving = curves.some((curve) => curve.saved != null)
-    ? `Saved is the share of ${over} that a variant spares at the loss of the baseline’s largest run.`
-    : "No saving can be given: not every seed’s curve falls to the loss of the baseline’s largest run.";
+    ? `Saved is the share of ${over} that a variant spares at the loss of ${reference}’s largest run.`
+    : `No saving can be given: not every seed’s curve falls to the loss of ${reference}’s largest run.`;
   return chart(
     `Loss over ${over}`,
     saving + atPoint(point),

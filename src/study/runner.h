@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "data/dataset.h"
+#include "distributed/ranks.h"
+#include "study/results.h"
+#include "study/study_plan.h"
+
+namespace depthroute {
+
+// Trains a study's runs, a batch at a time. All ranks make the same calls.
+class Runner {
+ public:
+  // Fails unless all ranks find the first one's `folder`, which must exist, under their own.
+  Runner(const Dataset& data, Path folder, Ranks& ranks);
+
+  // Each rank takes the next run that none has taken, until all are finished or have diverged. A signal to any rank
+  // stops them all. `noun` is what the progress lines call a run.
+  void train(const std::vector<PlannedRun>& runs, const std::string& noun);
+  // What `decide` gives on the first rank, which alone reads the results.
+  Json decide(const std::function<Json()>& decide);
+  SeedResult result_of(const PlannedRun& run) const;
+
+ private:
+  using TrainOne = std::function<void(int64_t index, Ranks& alone, const std::function<int()>& signal)>;
+  void share_out(int64_t count, const TrainOne& train);
+
+  const Dataset* data_;
+  Path folder_;
+  Ranks* ranks_;
+  int64_t batches_ = 0;
+};
+
+// Fails if the checkpoints of the runs that are left would not fit on the disk.
+void require_room(const std::vector<PlannedRun>& runs, const Path& study);
+
+// The steps that the run in `folder` has saved, or all of them if it diverged and so will not go on.
+int64_t steps_behind(const Path& folder, int64_t steps);
+
+}  // namespace depthroute

@@ -1,0 +1,219 @@
+#include "study/stored_results.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <span>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "base/error.h"
+#include "base/format_version.h"
+#include "run/held_out_losses.h"
+#include "run/manifest.h"
+#include "run/result.h"
+#include "run/work_folder.h"
+#include "study/answer.h"
+#include "study/statistics.h"
+
+namespace depthroute {
+namespace {
+
+std::optional<double> late_slope(const Path& run) {
+  std::vector<double> losses;
+  for_each_whole_row(run / kMetricsFile, [&](const Json& /*row*/, const JsonFields& fields) {
+    if (fields.has("loss")) losses.push_back(fields.get<double>("loss"));
+  });
+  const int64_t steps = std::ssize(losses);
+  if (steps < 2) return std::nullopt;
+  const int64_t window = divide_up(steps, 10);
+  const auto before = [&](int64_t end) { return mean_of({losses.begin() + end - window, losses.begin() + end}); };
+  return std::abs(before(steps / 2) - before(steps)) / std::numbers::ln2;
+}
+
+// What decides the rows on which a run is validated. A limit past the end of the text is none.
+std::string validation_settings(const Json& manifest) {
+  const auto value = [&manifest](const char* place) { return manifest.value(Json::json_pointer(place), Json()); };
+  const Json limit = value("/settings/eval_tokens");
+  const Json size = value("/data/held_out/tokens");
+  return to_json_line({value("/settings/length"), !size.is_null() && limit >= size ? Json(0) : limit});
+}
+
+// Release 0.1.0 wrote no result.json.
+std::vector<Validation> validations_before(const Path& run, int64_t steps) {
+  std::vector<Validation> validations;
+  if (const std::optional<RunResult> result = RunResult::read(run)) {
+    validations = result->metrics.validations;
+  } else if (std::filesystem::exists(run / kMetricsFile)) {
+    validations = summarize_metrics(run / kMetricsFile, steps).validations;
+  }
+  std::erase_if(validations, [steps](const Validation& one) { return one.step >= steps; });
+  return validations;
+}
+
+template <typename T>
+std::optional<T> get_if_any(const JsonFields& fields, const char* key) {
+  return fields.has(key) ? std::optional(fields.get<T>(key)) : std::nullopt;
+}
+
+SeedResult read_run(const Json& json, int64_t steps, const StudyResults& study, const std::string& origin) {
+  const JsonFields fields(json, origin);
+  SeedResult run{.seed = fields.get<int64_t>("seed"),
+                 .folder = fields.get<std::string>("folder"),
+                 .measures = std::nullopt,
+                 .diverged_at = fields.get_or<int64_t>("diverged_at", 0),
+                 .step_seconds = get_if_any<double>(fields, "step_seconds")};
+  if (fields.has("diverged_at")) return run;
+  Json last = json;
+  last["step"] = fields.get_or("steps", steps);
+  std::vector<Validation> validations = validations_before(study.folder / run.folder, last["step"].get<int64_t>());
+  validations.push_back(Validation::read(JsonFields(last, origin), fields.get<double>("seconds")));
+  run.measures = RunMeasures{validations, fields.get<double>("tokens_per_second"),
+                             get_if_any<int64_t>(fields, "peak_memory_bytes")};
+  add_evidence(run, study.folder, study.is_timed());
+  return run;
+}
+
+// Of a row, or of one of its other budgets.
+VariantResult read_runs(const Json& json, const StudyResults& study, const std::string& origin) {
+  const JsonFields fields(json, origin);
+  VariantResult variant{.name = "", .steps = fields.get<int64_t>("steps")};
+  require(variant.steps > 0, origin, ": 'steps' must be above 0");
+  variant.tokens_per_step = fields.get<int64_t>("tokens") / variant.steps;
+  for (const Json& run : fields.raw("runs")) variant.runs.push_back(read_run(run, variant.steps, study, origin));
+  return variant;
+}
+
+VariantResult read_row(const Json& json, const StudyResults& study, const std::string& origin) {
+  const JsonFields fields(json, origin);
+  VariantResult variant = read_runs(json, study, origin);
+  variant.name = fields.get<std::string>("variant");
+  variant.parameters = fields.get<int64_t>("parameters");
+  variant.cache_bytes_per_token = fields.get<int64_t>("cache_bytes_per_token");
+  for (const Json& other : json.value("other_budgets", Json::array())) {
+    variant.other_budgets.push_back(read_runs(other, study, origin));
+  }
+  if (!fields.has("lr")) return variant;
+  ChosenRate& chosen = variant.chosen_rate.emplace(
+      ChosenRate{fields.get<double>("lr"), fields.get<bool>("lr_at_edge"), get_if_any<double>(fields, "pathway_lr")});
+  for (const Json& entry : json.value("trials", Json::array())) {
+    const JsonFields trial(entry, origin);
+    chosen.trials.push_back({trial.get<double>("lr"), get_if_any<double>(trial, "pathway_lr"),
+                             get_if_any<double>(trial, "held_out_loss"), trial.get<std::string>("folder")});
+  }
+  return variant;
+}
+
+Settings read_point(const Json& row) {
+  Settings settings;
+  for (const auto& [name, value] : row.at("point").items()) {
+    settings.push_back(Setting::make(name, value.is_string() ? value.get<std::string>() : to_json_line(value)));
+  }
+  return settings;
+}
+
+// An axis ends where the settings before it occur in every combination with those after it.
+std::vector<Axis> infer_axes(const std::vector<Settings>& points) {
+  const auto values_of = [&points](size_t begin, size_t end) {
+    std::vector<Settings> values;
+    for (const Settings& point : points) {
+      const auto part = std::span(point).subspan(begin, end - begin);
+      const Settings value(part.begin(), part.end());
+      if (std::ranges::count(values, value) == 0) values.push_back(value);
+    }
+    return values;
+  };
+  std::vector<Axis> axes;
+  const size_t count = points.front().size();
+  for (size_t begin = 0, end = 1; end <= count; ++end) {
+    if (values_of(0, end).size() * values_of(end, count).size() != points.size()) continue;
+    Axis& axis = axes.emplace_back(Axis{{}, values_of(begin, end)});
+    for (const Setting& setting : axis.values.front()) axis.names.push_back(setting.name);
+    begin = end;
+  }
+  return axes;
+}
+
+StudyResults read_study(const Json& json, const Path& folder, const std::string& origin) {
+  const JsonFields fields(json, origin);
+  std::vector<Settings> points;
+  for (const Json& row : json.at("variants")) {
+    const Settings point = read_point(row);
+    require(point.size() == json.at("sweep").size(), origin, ": a row's 'point' does not match 'sweep'");
+    if (points.empty() || points.back() != point) points.push_back(point);
+  }
+  StudyResults study{.folder = folder,
+                     .axes = infer_axes(points),
+                     .seconds = get_if_any<double>(fields, "seconds"),
+                     .margin = fields.get_or("margin", kDefaultMargin),
+                     .tuned = json.value("tuned", std::vector<std::string>())};
+  for (const Json& row : json.at("variants")) {
+    const Settings point = read_point(row);
+    if (study.points.empty() || study.points.back().settings != point) study.points.push_back({point, {}});
+    study.points.back().variants.push_back(read_row(row, study, origin));
+  }
+  const std::vector<VariantResult>& first = study.points.front().variants;
+  const auto has_all_seeds = [&](const VariantResult& one) { return one.runs.size() == first.front().runs.size(); };
+  for (const PointResults& point : study.points) {
+    require(std::ranges::equal(point.variants, first, {}, &VariantResult::name, &VariantResult::name) &&
+                !first.front().runs.empty() && std::ranges::all_of(point.variants, has_all_seeds),
+            origin, ": all points must have the same variants, and all of those the same seeds");
+  }
+  return study;
+}
+
+void require_runs_inside(const Json& json, const std::string& origin) {
+  if (!json.is_structured()) return;
+  if (json.is_object() && json.contains("seed")) {
+    const Path folder = Path(JsonFields(json, origin).get<std::string>("folder")).lexically_normal();
+    require(folder.is_relative() && !folder.empty() && *folder.begin() != "..", origin, ": the run ", folder,
+            " lies outside the study");
+    return;
+  }
+  for (const Json& part : json) require_runs_inside(part, origin);
+}
+
+}  // namespace
+
+void add_evidence(SeedResult& run, const Path& study, bool is_timed) {
+  const Path folder = study / run.folder;
+  const std::optional<Json> manifest = WorkFolder::read_manifest(folder, "run");
+  if (!run.measures || !manifest) return;
+  run.runtime = runtime_signature(*manifest);
+  RunMeasures& measures = *run.measures;
+  measures.held_out_rows = read_held_out_losses(folder, measures.last().step);
+  measures.validated_on = validation_settings(*manifest);
+  measures.is_fine_tuned = manifest->contains("from");
+  if (is_timed) measures.late_slope = late_slope(folder);
+}
+
+Json load_results(const Path& study, const std::optional<std::string>& against) {
+  const Path file = study / "results.json";
+  require(std::filesystem::exists(file), study,
+          " has no results.json; name the --out of a `compare` that has finished, or one of its runs");
+  Json results = read_json_file(file);
+  const JsonFields fields(results, file.string());
+  require_format_version(fields, kResultsVersion);
+  require(fields.raw("variants").is_array() && !results["variants"].empty(), file,
+          ": 'variants' must be a list of rows");
+  const auto damaged = [&file](const std::exception& error) {
+    fail(file, " is damaged (", error.what(), "); run the study's `compare` again");
+  };
+  try {
+    require_runs_inside(results.at("variants"), file.string());
+    const std::string reference = fields.get_or<std::string>("against", "baseline");
+    if (!fields.has("margin") || !fields.has("against") || against.value_or(reference) != reference) {
+      StudyResults stored = read_study(results, study, file.string());
+      set_against(stored, against.value_or(reference));
+      return to_json(stored);
+    }
+    results["answer"] = answer_of(results);
+  } catch (const Json::exception& error) {
+    damaged(error);
+  } catch (const std::out_of_range& error) {
+    damaged(error);
+  }
+  return results;
+}
+
+}  // namespace depthroute

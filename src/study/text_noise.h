@@ -1,0 +1,25 @@
+#pragma once
+
+// How much a difference of losses owes to the sample of held-out text.
+
+#include <optional>
+#include <span>
+
+#include "study/results.h"
+#include "study/verdict.h"
+
+namespace depthroute {
+
+// A term of a sum of losses, such as a mean difference.
+struct WeightedRun {
+  const RunMeasures* run;
+  double weight;
+};
+
+// Whether all the runs kept the losses of the same rows.
+bool have_same_rows(std::span<const WeightedRun> terms);
+
+// Of that sum, over other samples of as many rows. Nothing if no part of the text has more than one.
+std::optional<Variance> variance_of_text(std::span<const WeightedRun> terms, const Text& text);
+
+}  // namespace depthroute
