@@ -20,7 +20,7 @@ setup:
 demo: build
 	@scripts/demo
 
-# Runs both papers' main comparison, in under two hours on two cores, and writes docs/results.md.
+# Runs what results/ lacks of the study of pathways under two recipes, and writes docs/results.md.
 reproduce: build
 	@scripts/reproduce
 

@@ -1,214 +1,223 @@
-"""Writes the results page: a study's intervals beside the published figures, with a verdict for each claim."""
+"""Writes the results page and its figure from the stored runs. Every interval and verdict is depthroute.study's."""
 
 import argparse
+import functools
 import json
 import math
-import statistics
 import sys
+import tempfile
+import textwrap
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from scipy import stats
+from reproduce_claims import PAPERS, Claim, Paper
+from reproduce_figure import draw
+from reproduce_store import restore
+
+from depthroute import study
 
 Json = dict[str, Any]
-
-RULE = """\
-The rule was fixed before any run. A claim is the sign of a published difference in loss. It **holds** if our whole 95%
-interval has that sign, **does not hold** if the whole interval has the other, and is **within noise** if the interval
-includes 0. There is **no verdict** from one seed, or if a run diverged. The intervals are Student's t over paired
-seeds, and are not corrected for the number of claims. A verdict is about this size and this text, not the paper's."""
+Rows = dict[str, Json]
+RECIPES = {"papers": "the papers' recipe (AdamW, cosine)", "modern": "the modern recipe (Muon, WSD, document masks)"}
 
 
-@dataclass(frozen=True)
-class Claim:
-    variant: str
-    rival: str = "baseline"
-    # Whose published figure stands for the variant, if it has none of its own.
-    published_as: str | None = None
+@functools.cache
+def rows_of(folder: Path, against: str | None = None) -> Rows:
+    return {row["variant"]: row for row in study.load(folder, against=against).json["variants"]}
 
 
-@dataclass(frozen=True)
-class Paper:
-    title: str
-    note: str
-    losses: dict[str, float]
-    by_domain_mean: bool
-    claims: list[Claim]
-
-
-DELTA_PERPLEXITIES = {"baseline": 38.71, "attnres": 37.39, "delta-block-published": 37.08, "delta": 36.83}
-VALUE_LOSSES = {
-    "baseline": 2.739,
-    "denseformer": 2.722,
-    "resformer": 2.712,
-    "resformer-sparse": 2.687,
-    "resformer-plus": 2.681,
-    "svformer": 2.774,
-}
-PAPERS = [
-    Paper(
-        title="Delta Attention Residuals",
-        note="Published: arXiv:2605.18855, one run each of a 220M Qwen3 on FineWeb-Edu, as the logarithm of its\n"
-        "perplexities. Ours: the loss over all held-out tokens. `delta-block` follows the paper's equation, and is\n"
-        "set beside the figure that the authors' code gave.",
-        losses={name: math.log(perplexity) for name, perplexity in DELTA_PERPLEXITIES.items()},
-        by_domain_mean=False,
-        claims=[
-            Claim("attnres"),
-            Claim("delta"),
-            Claim("delta-block-published"),
-            Claim("delta-block", published_as="delta-block-published"),
-            Claim("delta", "attnres"),
-            Claim("delta-block-published", "attnres"),
-        ],
-    ),
-    Paper(
-        title="Value Residual Learning",
-        note="Published: arXiv:2410.17897, one run each of an 82M Llama on SlimPajama. Both its loss and ours are the\n"
-        "plain mean over the domains.",
-        losses=VALUE_LOSSES,
-        by_domain_mean=True,
-        claims=[
-            *(Claim(name) for name in VALUE_LOSSES if name != "baseline"),
-            Claim("resformer", "denseformer"),
-            Claim("resformer-sparse", "resformer"),
-            Claim("resformer-plus", "resformer"),
-        ],
-    ),
-]
-
-
-def run_loss(run: Json, by_domain_mean: bool) -> float:
-    return statistics.mean(run["domain_losses"].values()) if by_domain_mean else float(run["held_out_loss"])
-
-
-def judge(ours: Json, rival: Json, published: float, by_domain_mean: bool) -> tuple[str, str]:
-    """Our difference as text, and the verdict."""
-    pairs = list(zip(ours["runs"], rival["runs"], strict=True))
-    if any(run["diverged_at"] is not None for pair in pairs for run in pair):
-        return "diverged", "no verdict"
-    differences = [run_loss(one, by_domain_mean) - run_loss(other, by_domain_mean) for one, other in pairs]
-    mean = statistics.mean(differences)
-    if len(pairs) < 2:
-        return f"{mean:+.4f}", "no verdict"
-    margin = stats.t.ppf(0.975, len(pairs) - 1) * statistics.stdev(differences) / math.sqrt(len(pairs))
-    text = f"{mean:+.4f} ({mean - margin:+.4f} to {mean + margin:+.4f})"
-    if abs(mean) <= margin:
-        return text, "within noise"
-    return text, "holds" if (mean < 0) == (published < 0) else "does not hold"
+def paragraph(*sentences: str) -> str:
+    return textwrap.fill(" ".join(filter(None, sentences)), 120, break_on_hyphens=False, break_long_words=False)
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join("| " + " | ".join(cells) + " |" for cells in [header, ["---"] * len(header), *rows])
 
 
-def claim_rows(paper: Paper, rows: dict[str, Json]) -> list[list[str]]:
+def figure(value: float | None, form: str, ends: list[float] | None = None) -> str:
+    if value is None or math.isnan(value):
+        return "-"
+    return f"{value:{form}}" + (f" ({ends[0]:{form}} to {ends[1]:{form}})" if ends else "")
+
+
+def listed(rows: Rows, is_meant: Callable[[Json], bool]) -> str:
+    names = [f"`{name}`" for name, row in rows.items() if name != "baseline" and is_meant(row)]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def cost_verdict(row: Json) -> str:
+    return str(row["cost"]["verdict"]) if row["cost"] else "-"
+
+
+def answer(recipe: str, rows: Rows) -> str:
+    helping = listed(rows, lambda row: row["verdict"] == "better")
+    hurting = listed(rows, lambda row: row["verdict"] == "worse")
+    paying = listed(rows, lambda row: cost_verdict(row) == "better")
+    losing = listed(rows, lambda row: cost_verdict(row) == "worse")
+    loss = f"**Under {RECIPES[recipe]}, the loss is lower with {helping or 'none of the pathways, beyond noise'}**"
+    time = f"At the measured speeds, time is saved by {paying or 'none, beyond noise'}"
+    return f"{loss}{hurting and f', and higher with {hurting}'}. {time}{losing and f', and lost by {losing}'}."
+
+
+def opening(recipes: dict[str, Rows]) -> str:
+    baseline = recipes["papers"]["baseline"]
+    ends = [row["interval"] for rows in recipes.values() for row in rows.values() if row["interval"]]
+    widths = [(high - low) / 2 for low, high in ends]
+    return paragraph(
+        *(answer(recipe, rows) for recipe, rows in recipes.items()),
+        f"The rest is undecided, which is not the same as no effect: the intervals reach {min(widths):.3f} to",
+        f"{max(widths):.3f} nats to each side. Within each recipe they all hold together in 95% of studies, and rest on",
+        f"{len(baseline['runs'])} seeds at each variant's own tuned rate. But the model has only",
+        f"{baseline['parameters']:,} parameters, and sees {baseline['tokens']:,} tokens. Gains often shrink with size and",
+        "with longer training, so trust this for what to try first, and not for what a large model will do.",
+    )
+
+
+def recipe_table(rows: Rows) -> str:
+    header = ["variant", "rate", "loss", "vs baseline", "verdict", "tokens", "speed", "time", "in time", "parameters"]
     lines = []
-    for claim in paper.claims:
-        published = paper.losses[claim.published_as or claim.variant] - paper.losses[claim.rival]
-        ours = "not run", "no verdict"
-        if claim.variant in rows and claim.rival in rows:
-            ours = judge(rows[claim.variant], rows[claim.rival], published, paper.by_domain_mean)
-        relation = "beats" if published < 0 else "trails"
-        lines.append([f"`{claim.variant}` {relation} `{claim.rival}`", f"{published:+.4f}", *ours])
-    return lines
-
-
-def figure(value: float | None, form: str) -> str:
-    return "-" if value is None else form.format(value)
-
-
-def difference(entry: Json) -> str:
-    text = figure(entry["difference"], "{:+.4f}")
-    return text + (f" ± {entry['interval'][1] - entry['difference']:.4f}" if entry["interval"] else "")
-
-
-def variant_table(rows: list[Json]) -> str:
-    domains = [f"on {domain['name']}" for domain in rows[0]["domains"]]
-    header = ["variant", "loss", "vs baseline", *domains, "tokens/s", "parameters", "cache bytes/token"]
-    lines = [
-        [
-            f"`{row['variant']}`",
-            figure(row["held_out_loss"], "{:.4f}"),
-            *map(difference, [row, *row["domains"]]),
-            figure(row["tokens_per_second"], "{:,.0f}"),
-            f"{row['parameters']:,}",
-            f"{row['cache_bytes_per_token']:,}",
-        ]
-        for row in rows
-    ]
+    for name, row in rows.items():
+        cost = row["cost"] or {}
+        lines.append(
+            [
+                f"`{name}`",
+                figure(row.get("lr"), "g"),
+                figure(row["held_out_loss"], ".4f"),
+                figure(row["difference"], "+.3f", row["interval"]),
+                ": ".join(filter(None, [row["verdict"], row["reason"]])) or "-",
+                figure(cost.get("token_ratio"), ".2f", cost.get("token_interval")),
+                figure(cost.get("speed"), ".2f"),
+                figure(cost.get("time_ratio"), ".2f", cost.get("time_interval")),
+                cost_verdict(row),
+                f"{row['parameters']:,}",
+            ]
+        )
     return table(header, lines)
 
 
-def describe_setup(results: Json, study: Json) -> str:
-    backbone, settings, runtime = study["backbone"], study["settings"], study["runtime"]
-    parameters, tokens = results["variants"][0]["parameters"], results["tokens"]
-    available = study["data"]["train"]["tokens"]
-    repeats = "so none is seen twice" if tokens < available else "so **some are seen twice**"
-    seconds = sum(run["seconds"] or 0 for row in results["variants"] for run in row["runs"])
+def change_table(recipes: dict[str, Rows], variants: list[str]) -> str:
+    def differences(rows: Rows, name: str) -> list[float]:
+        pairs = zip(rows[name]["runs"], rows["baseline"]["runs"], strict=True)
+        return [(ours["held_out_loss"] or math.nan) - (theirs["held_out_loss"] or math.nan) for ours, theirs in pairs]
+
+    changes = {
+        name: [
+            new - old
+            for new, old in zip(differences(recipes["modern"], name), differences(recipes["papers"], name), strict=True)
+        ]
+        for name in ["baseline", *variants]
+    }
+    words = {"better": "grows", "worse": "shrinks"}
+    lines = [
+        [f"`{row.variant}`", figure(row.difference, "+.3f", [row.low, row.high]), words.get(row.verdict, row.verdict)]
+        for row in study.judge(changes).itertuples()
+    ]
+    return table(["variant", "modern minus papers'", "its gain"], lines)
+
+
+def claim_line(paper: Paper, claim: Claim, folder: Path) -> list[str]:
+    published = paper.losses[claim.published_as or claim.variant] - paper.losses[claim.rival]
+    ours, verdict = "not run", "no verdict"
+    if {claim.variant, claim.rival} <= rows_of(folder).keys():
+        row = rows_of(folder, claim.rival)[claim.variant]
+        judged = row["domain_mean"] if paper.by_domain_mean else row
+        ours = figure(judged["difference"], "+.3f", judged["interval"])
+        if judged["verdict"] in ("better", "worse"):
+            verdict = "holds" if (judged["verdict"] == "better") == (published < 0) else "does not hold"
+        elif judged["verdict"] in ("within noise", "equivalent"):
+            verdict = judged["verdict"]
+    relation = "beats" if published < 0 else "trails"
+    return [f"`{claim.variant}` {relation} `{claim.rival}`", f"{published:+.3f}", ours, verdict]
+
+
+def claim_sections(folder: Path) -> list[str]:
+    verdicts: Counter[str] = Counter()
+    sections = []
+    for paper in PAPERS:
+        lines = [claim_line(paper, claim, folder) for claim in paper.claims]
+        verdicts.update(line[-1] for line in lines)
+        sections += [f"### {paper.title}", paper.note, table(["claim", "published", "ours", "verdict"], lines)]
+    rule = paragraph(
+        "A claim is the sign of a published difference in loss. It *holds* if our verdict under the papers' recipe has",
+        "that sign, and *does not hold* if it has the other. Each is judged as `--against` would, with an interval that",
+        "holds together with those of all rows against the same rival. A verdict is about this size and this text, not",
+        "the paper's.",
+    )
+    tally = table(["verdict", "claims"], [[verdict, str(count)] for verdict, count in sorted(verdicts.items())])
+    return ["## The papers' claims", rule, tally, *sections]
+
+
+def describe_setup(baseline: Json, manifest: Json) -> str:
+    backbone, settings, runtime = manifest["backbone"], manifest["settings"], manifest["runtime"]
+    parameters, tokens, available = baseline["parameters"], baseline["tokens"], manifest["data"]["train"]["tokens"]
     lines = [
         [
             "model",
             f"{backbone['model_type']}, {backbone['num_hidden_layers']} layers of width {backbone['hidden_size']}, "
             f"a vocabulary of {backbone['vocab_size']:,}; {parameters:,} parameters",
         ],
-        ["tokens of a run", f"{tokens:,}, or {tokens / parameters:.1f} for each parameter"],
-        ["text", "Python's standard library (code), Debian's `perl-doc` (manuals) and `dict-gcide` (dictionary)"],
-        ["training split", f"{available:,} tokens, {repeats}"],
         [
-            "training",
-            f"{settings['steps']:,} steps of {settings['batch']} × {settings['length']} tokens, at a peak rate of "
-            f"{settings['lr']} for every variant",
+            "a run",
+            f"{settings['steps']:,} steps of {settings['batch']} × {settings['length']} tokens: "
+            f"{tokens / parameters:.1f} for each parameter",
         ],
-        ["seeds", str(len(results["seeds"]))],
+        ["text", "Python's standard library (code), Debian's `perl-doc` (manuals) and `dict-gcide` (dictionary)"],
         [
-            "time in steps",
-            f"{seconds / 60:.1f} minutes on {runtime['device']} ({runtime['instruction_set']}, "
-            f"{runtime['threads']} threads) in {settings['dtype']}",
+            "training split",
+            f"{available:,} tokens, so {'none is' if tokens < available else '**some are**'} seen twice",
+        ],
+        ["held-out text", f"{settings['eval_tokens']:,} tokens. The modern recipe masks documents there too"],
+        ["rates", "`lr` in steps of two, on one seed of its own. A pathway's tensors take the same rate"],
+        [
+            "speeds",
+            f"on {runtime['device']} ({runtime['instruction_set']}) in {settings['dtype']}, timed for each seed",
         ],
     ]
     return table(["", ""], lines)
 
 
-def render(results: Json, study: Json) -> str:
-    rows = {row["variant"]: row for row in results["variants"]}
-    verdicts: Counter[str] = Counter()
-    sections = []
-    for paper in PAPERS:
-        lines = claim_rows(paper, rows)
-        verdicts.update(line[-1] for line in lines)
-        claims = table(["claim", "published", "ours (95% interval)", "verdict"], lines)
-        sections += [f"## {paper.title}", paper.note, claims]
+def write_page(folders: dict[str, Path], page: Path) -> None:
+    recipes = {recipe: rows_of(folder) for recipe, folder in folders.items()}
+    crossed = [name for name in recipes["modern"] if name in recipes["papers"] and name != "baseline"]
+    picture = page.with_suffix(".svg")
+    draw({RECIPES[recipe]: rows for recipe, rows in recipes.items()}, crossed, picture)
     parts = [
         "# Results",
-        "Both papers' main comparison at a small size. `make reproduce` runs it and writes this page.",
-        table(["verdict", "claims"], [[verdict, str(count)] for verdict, count in sorted(verdicts.items())]),
+        opening(recipes),
+        f"![Each pathway's difference in loss and its worth in time, under both recipes]({picture.name})",
+        "## Each recipe",
+        paragraph(
+            "Loss is in nats per token, and brackets hold 95% intervals. *Tokens* is how many the baseline needs for the",
+            "same loss, as a multiple, and *time* is what is left of that at the variant's *speed*. Above 1, the variant",
+            "pays. A narrow model makes a pathway's own work weigh more than it does [at larger sizes](performance.md).",
+            "[Studies](studies.md#verdicts) gives the rule.",
+        ),
+        *(part for recipe, rows in recipes.items() for part in (f"### Under {RECIPES[recipe]}", recipe_table(rows))),
+        "### What the recipe changes",
+        "Each variant's difference under one recipe minus that under the other. These intervals count only the seeds.",
+        change_table(recipes, crossed),
+        *claim_sections(folders["papers"]),
         "## Setup",
-        describe_setup(results, study),
-        RULE,
-        *sections,
-        "## Every variant",
-        "Held-out loss in nats per token, and its paired difference from the baseline's with the 95% interval.\n"
-        "The runs follow each other, so their speeds also show any drift of the machine's.\n"
-        "[performance.md](performance.md) measures the cost properly.",
-        variant_table(results["variants"]),
+        describe_setup(recipes["papers"]["baseline"], json.loads((folders["papers"] / "study.json").read_bytes())),
+        "[`make reproduce`](studies.md#the-study-of-the-results-page) runs this study, and writes this page.",
     ]
-    return "\n\n".join(parts) + "\n"
+    page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", type=Path, help="the folder that `compare` wrote")
+    parser.add_argument("store", type=Path, help="the folder that holds papers.jsonl and modern.jsonl")
     parser.add_argument("page", type=Path)
     arguments = parser.parse_args()
     try:
-        results, study = (json.loads((arguments.study / name).read_bytes()) for name in ["results.json", "study.json"])
-        if results["sweep"] or results["tokens"] is None or not results["variants"][0]["domains"]:
-            sys.exit("error: the page needs a study at equal tokens, without a sweep, on data with domains")
-        arguments.page.write_text(render(results, study), encoding="utf-8")
-    except OSError as error:
+        with tempfile.TemporaryDirectory() as scratch:
+            folders = {recipe: Path(scratch, recipe) for recipe in RECIPES}
+            for recipe, folder in folders.items():
+                restore(folder, (arguments.store / f"{recipe}.jsonl").resolve(strict=True))
+            write_page(folders, arguments.page)
+    except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
-WITHOUT_SIZES = {"reproduce.toml", "fine-tune-qwen3-0.6b.toml"}
+WITHOUT_SIZES = {"reproduce.toml", "reproduce-claims.toml", "fine-tune-qwen3-0.6b.toml"}
 STUDIES = sorted(path.name for path in CONFIGS.glob("*.toml") if path.name not in WITHOUT_SIZES)
 DRY_RUN = ["compare", "--dry-run", "--gflops", 100, "--json", "--config"]
 
@@ -26,11 +26,10 @@ def test_every_study_has_a_size_for_a_cpu_and_the_papers(estimate, model, name):
     assert f"`{Path(name).stem}`" in (CONFIGS.parent / "docs" / "studies.md").read_text()
 
 
-def test_the_reproduction_is_long_enough_and_fits_two_hours(estimate):
-    study = estimate(CONFIGS / "reproduce.toml", "--gflops", 60)  # what two AVX2 cores reach
-    assert study["runs"] == 30
-    assert all(row["tokens"] >= 5 * row["parameters"] for row in study["variants"])
-    assert 1 < study["seconds_left"] / 3600 < 2
+def test_the_claims_study_has_the_rows_of_the_reproduction(estimate):
+    crossed, claims = (estimate(CONFIGS / name) for name in ["reproduce.toml", "reproduce-claims.toml"])
+    assert (crossed["runs"], claims["runs"]) == (40, 56)
+    assert [row["variant"] for row in claims["variants"][:10]] == [row["variant"] for row in crossed["variants"]]
 
 
 def test_a_file_wins_over_what_it_extends_and_a_size_over_its_file(estimate, tmp_path):

@@ -232,6 +232,14 @@ def test_compare_spreads_its_runs(depthroute, start, compare, tmp_path):
 
 
 @pytest.mark.slow
+def test_ranks_tune_weigh_cost_and_add_seeds_as_one_process_does(depthroute, start, compare, tmp_path):
+    words = [*compare, "--lr", 0.01, "--tune", "lr", "--cost", "--precision", 1e-9, "--max-seeds", 3]
+    first, _ = map(succeeded, start_ranks(start, *[[*words, "--out", tmp_path / "study"]] * 2))
+    assert losses(first) == losses(depthroute(*words, "--out", tmp_path / "alone"))
+    assert len(losses(first)[0]) == 3
+
+
+@pytest.mark.slow
 def test_a_signal_to_one_rank_stops_a_study(start, compare, tmp_path):
     ranks = start_ranks(start, *[[*compare, "--steps", 100_000, "--out", tmp_path]] * 2)
     with held_after(ranks[1].pid, tmp_path / "delta" / "seed-0", 3):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -32,31 +33,39 @@ def test_the_text_has_three_domains_and_no_document_twice(tmp_path):
     assert 5e6 < sum(map(len, texts["code"])) < 8e6
 
 
-def test_the_page_judges_each_claim_by_the_rule(depthroute, tmp_path):
+def test_the_page_follows_from_the_stored_runs(tmp_path):
+    script("reproduce_page.py", ROOT / "results", tmp_path / "results.md")
+    assert (tmp_path / "results.md").read_text() == (ROOT / "docs" / "results.md").read_text()
+    assert "gated-residual" in (tmp_path / "results.svg").read_text()
+
+
+def test_a_stored_study_is_extended_without_training_again_and_its_claims_are_judged(depthroute, tmp_path):
     for name, source in {"one": gzip, "other": subprocess}.items():
         (tmp_path / name).write_bytes(Path(source.__file__).read_bytes())
-    data, study = tmp_path / "data", tmp_path / "study"
+    data, study, store = tmp_path / "data", tmp_path / "study", tmp_path / "papers.jsonl"
     depthroute("prepare", tmp_path / "one", tmp_path / "other", "--domain-per-input", "--vocab", 300, "--out", data)
-    words = ["--steps", 1, "--batch", 1, "--width", 16, "--layers", 2, "--eval-tokens", 256, "--threads", 1]
-    depthroute("compare", "--config", ROOT / "configs" / "reproduce.toml", "--data", data, "--out", study, *words)
+    words = ["compare", "--data", data, "--steps", 2, "--batch", 1, "--length", 16, "--width", 16, "--layers", 2]
+    words += ["--heads", 2, "--eval-tokens", 256, "--threads", 1, "--out", study, "--variants", "delta", "attnres"]
+    depthroute(*words, "resformer")
+    script("reproduce_store.py", "keep", study, store)
+    shutil.rmtree(study)
+    script("reproduce_store.py", "restore", study, store)
 
     # The two measures disagree here, so each paper must take its own.
-    results = json.loads((study / "results.json").read_text())
-    gains = {"delta": [0.1, 0.11, 0.12], "attnres": [-0.1, -0.1, -0.11], "delta-block": [0.3, -0.1, 0.1]}
-    gains |= {"resformer": [0.2, 0.2, 0.21], "svformer": [0.1, 0.1, 0.11]}
-    for row in results["variants"]:
-        for run, gain in zip(row["runs"], gains.get(row["variant"], [0, 0, 0]), strict=True):
-            run |= {"held_out_loss": 4 - gain, "domain_losses": {"one": 4, "other": 4 + gain}}
-            run["diverged_at"] = 1 if (row["variant"], run["seed"]) == ("denseformer", 1) else None
-    (study / "results.json").write_text(json.dumps(results))
-    script("reproduce_page.py", study, tmp_path / "page.md")
+    gains = {"baseline": [0] * 3, "delta": [0.5, 0.51, 0.52], "attnres": [-0.5, -0.51, -0.52]}
+    for name, by_seed in (gains | {"resformer": [0.5, 0.51, 0.52]}).items():
+        for seed, gain in enumerate(by_seed):
+            result = json.loads((file := study / name / f"seed-{seed}" / "result.json").read_text())
+            result["validations"][-1] |= {"held_out_loss": 4 - gain, "domain_losses": {"one": 4, "other": 4 + gain}}
+            file.write_text(json.dumps(result))
+    assert depthroute(*words, "resformer", "svformer").stderr.count("already finished") == 12
+    script("reproduce_store.py", "keep", study, store)
+    shutil.copy(store, tmp_path / "modern.jsonl")
+    script("reproduce_page.py", tmp_path, tmp_path / "page.md")
 
     page = (tmp_path / "page.md").read_text()
-    assert "| `delta` beats `baseline` | -0.0498 | -0.1100 (-0.1348 to -0.0852) | holds |" in page
+    assert "lower with `delta` and `resformer`**, and higher with `attnres`" in " ".join(page.split())
     verdicts = {cells[0][2:]: cells[-1][:-2] for cells in (line.split(" | ") for line in page.splitlines())}
-    assert verdicts["`attnres` beats `baseline`"] == "does not hold"
-    assert verdicts["`delta-block` beats `baseline`"] == "within noise"
-    assert verdicts["`resformer` beats `baseline`"] == "does not hold"
-    assert verdicts["`svformer` trails `baseline`"] == "holds"
+    assert verdicts["`delta` beats `baseline`"] == verdicts["`delta` beats `attnres`"] == "holds"
+    assert verdicts["`attnres` beats `baseline`"] == verdicts["`resformer` beats `baseline`"] == "does not hold"
     assert verdicts["`resformer` beats `denseformer`"] == "no verdict"
-    assert "none is seen twice" in page

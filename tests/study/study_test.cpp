@@ -11,6 +11,7 @@
 #include "study/results_report.h"
 #include "study/statistics.h"
 #include "study/study_plan.h"
+#include "study/tuning.h"
 #include "support/scratch.h"
 
 namespace depthroute {
@@ -167,6 +168,107 @@ TEST(Scaling, ALossThatDoesNotFallHasNoCurve) {
   EXPECT_FALSE(fit_power_law({1, 2, 4}, {3, 3.1, 3.2}));
   EXPECT_FALSE(fit_power_law({1, 2, 4, 8}, {3, 3.1, 3.2, 3.3}));
   EXPECT_FALSE(fit_power_law({1, 2, 4, 8}, {3, 3, 3, 3}));
+}
+
+// The loss of a baseline that has seen so many tokens.
+double loss_after(double tokens) { return 2 + (30 * std::pow(tokens, -0.35)); }
+
+VariantResult with_tokens(const std::string& name, const std::vector<double>& worth, int64_t steps = 10) {
+  std::vector<double> losses;
+  losses.reserve(worth.size());
+  for (const double factor : worth) losses.push_back(loss_after(100 * static_cast<double>(steps) * factor));
+  VariantResult variant = variant_with(name, losses);
+  variant.steps = steps;
+  for (SeedResult& run : variant.runs) run.step_seconds = name == "slow" ? 1.5 : 1;
+  return variant;
+}
+
+TEST(Cost, FindsTheTokensThatTheBaselineNeedsAndWhatSpeedLeavesOfThem) {
+  VariantResult baseline = with_tokens("baseline", {1, 1, 1});
+  baseline.other_budgets = {with_tokens("", {1, 1, 1}, 5), with_tokens("", {1, 1, 1}, 20)};
+  const std::vector<double> gains = {1.29, 1.3, 1.31};
+  const Json json = results_of({baseline, with_tokens("quick", gains), with_tokens("slow", gains),
+                                with_tokens("same", {1, 1, 1}), with_tokens("far", {2.9, 3, 3.1})});
+  const auto cost = [&json](size_t row) { return json["variants"][row]["cost"]; };
+  EXPECT_NEAR(cost(1)["token_ratio"].get<double>(), 1.3, 0.01);
+  EXPECT_LT(cost(1)["token_interval"][0].get<double>(), 1.3);
+  EXPECT_GT(cost(1)["token_interval"][1].get<double>(), 1.3);
+  EXPECT_EQ(cost(1)["verdict"], "better");
+  EXPECT_NEAR(cost(2)["time_ratio"].get<double>(), 1.3 / 1.5, 0.01);
+  EXPECT_EQ(cost(2)["verdict"], "worse");
+  EXPECT_NEAR(cost(3)["token_ratio"].get<double>(), 1, 1e-12);
+  EXPECT_EQ(cost(4)["extrapolated"], true);
+  EXPECT_LT(cost(4)["token_ratio"].get<double>(), 3);
+  EXPECT_THAT(format_results(json), HasSubstr("quick and far are worth their cost"));
+  EXPECT_THAT(format_results(json), HasSubstr("slow is not worth its cost"));
+}
+
+TEST(Cost, IsWithheldWhereMoreTokensDoNotHelpTheBaseline) {
+  VariantResult baseline = with_tokens("baseline", {1, 1});
+  baseline.other_budgets = {with_tokens("", {1, 1}, 5), with_tokens("", {1, 0.4}, 20)};
+  const Json cost = results_of({baseline, with_tokens("a", {1.2, 1.21})})["variants"][1]["cost"];
+  EXPECT_EQ(cost["verdict"], "withheld");
+  EXPECT_TRUE(cost["token_ratio"].is_null());
+}
+
+TEST(Cost, ASweepOfBudgetsNeedsNoFurtherRuns) {
+  const Json rows = sweep_results({"steps=10,20,40"}, [](const Json& point) {
+    const auto steps = point["steps"].get<int64_t>();
+    return std::vector{with_tokens("baseline", {1, 1}, steps), with_tokens("a", {1.2, 1.201}, steps)};
+  })["variants"];
+  for (const size_t row : {1, 3}) EXPECT_NEAR(rows[row]["cost"]["token_ratio"].get<double>(), 1.2, 0.01);
+  EXPECT_EQ(rows[5]["cost"]["extrapolated"], true);
+}
+
+TEST(Scaling, SaysWhetherAGainGrowsOrFadesWithSize) {
+  const Json json = sweep_results({"width=1,4"}, [](const Json& point) {
+    const auto width = point["width"].get<double>();
+    std::vector variants = {variant_with("baseline", {4, 4, 4}),
+                            variant_with("fading", {4 - (0.2 / width), 4 - (0.21 / width), 4 - (0.19 / width)}),
+                            variant_with("growing", {4 - (0.05 * width), 4 - (0.052 * width), 4 - (0.048 * width)})};
+    variants.front().parameters = std::llround(10 * width);
+    return variants;
+  });
+  EXPECT_NEAR(json["trends"][0]["slope"].get<double>(), 0.075, 1e-9);
+  EXPECT_THAT(format_results(json),
+              HasSubstr("The gain of fading fades with size.\nThe gain of growing grows with size."));
+}
+
+TEST(Results, AnyRowCanBeTheReference) {
+  StudyResults results{.folder = "study",
+                       .points = {{{},
+                                   {variant_with("baseline", {4, 5, 6}), variant_with("a", {3, 4.01, 4.99}),
+                                    variant_with("b", {2, 3.02, 3.98})}}}};
+  set_against(results, "a");
+  EXPECT_THAT(format_results(to_json(results)), ::testing::StartsWith("b beats a.\nbaseline is worse than a.\n"));
+  EXPECT_THROW(set_against(results, "c"), Error);
+}
+
+RateSearch searched(size_t rates, const std::function<std::optional<double>(const RateSearch::Place&)>& loss) {
+  RateSearch search(rates);
+  for (auto places = search.places_to_try(); !places.empty(); places = search.places_to_try()) {
+    for (const RateSearch::Place& place : places) search.record(place, loss(place));
+  }
+  return search;
+}
+
+TEST(RateSearch, WidensUntilTheBestIsNotAtAnEdge) {
+  const RateSearch bowl = searched(2, [](const auto& at) { return std::pow(at[0] - 5, 2) + std::pow(at[1] + 3, 2); });
+  EXPECT_THAT(bowl.best(), ElementsAre(5, -3));
+  EXPECT_FALSE(bowl.is_at_edge());
+  EXPECT_TRUE(searched(1, [](const auto& at) { return -at[0]; }).is_at_edge());
+  EXPECT_THAT(searched(1, [](const auto& /*at*/) { return 1; }).best(), ElementsAre(0));
+}
+
+TEST(RateSearch, GoesDownFromRatesThatDiverge) {
+  const auto loss = [](const auto& at) { return at[0] > -4 ? std::nullopt : std::optional(std::pow(at[0] + 5, 2)); };
+  EXPECT_THAT(searched(1, loss).best(), ElementsAre(-5));
+}
+
+TEST(RateSearch, HasASeedThatNoRunCanComeTo) {
+  for (const int64_t first : {0, 998'999, 999'000, 999'999, 1'000'000}) {
+    EXPECT_TRUE(tuning_seed(first) < first || tuning_seed(first) >= first + kMostSeeds) << first;
+  }
 }
 
 TEST(Design, AnOptionSpreadsOnlyTheVariantsThatTakeIt) {
