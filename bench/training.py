@@ -4,7 +4,6 @@ import json
 import statistics
 import subprocess
 import sys
-import tomllib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -92,10 +91,9 @@ def variants_with_profile(preset: str, rounds: int) -> None:
 
 
 def variants_in_a_study(rounds: int) -> None:
-    """At the shape of configs/reproduce.toml, where a pathway's fixed costs weigh most."""
-    study = tomllib.loads((HERE.parent / "configs" / "reproduce.toml").read_text(encoding="utf-8"))
-    keys = ("preset", "layers", "width", "heads", "vocab", "batch", "length")
-    shape = [word for key in keys for word in (f"--{key}", study[key])]
+    """At a small study's shape, where a pathway's fixed costs weigh most."""
+    shape = ["--preset", "value-82m", "--layers", 8, "--width", 64, "--heads", 2, "--vocab", 1024]
+    shape += ["--batch", 16, "--length", 128]
     print(depthroute("bench", *shape, "--steps", 2, "--rounds", 20 * rounds, "--profile"), flush=True)
 
 

@@ -68,10 +68,11 @@ def opening(recipes: dict[str, Rows]) -> str:
     return paragraph(
         *(answer(recipe, rows) for recipe, rows in recipes.items()),
         f"The rest is undecided, which is not the same as no effect: the intervals reach {min(widths):.3f} to",
-        f"{max(widths):.3f} nats to each side. Within each recipe they all hold together in 95% of studies, and rest on",
-        f"{len(baseline['runs'])} seeds at each variant's own tuned rate. But the model has only",
-        f"{baseline['parameters']:,} parameters, and sees {baseline['tokens']:,} tokens. Gains often shrink with size and",
-        "with longer training, so trust this for what to try first, and not for what a large model will do.",
+        f"{max(widths):.3f} nats to each side. Within each recipe they all hold together in 95% of studies,",
+        f"and rest on {len(baseline['runs'])} seeds at each variant's own tuned rate. But the model has only",
+        f"{baseline['parameters']:,} parameters, and sees {baseline['tokens']:,} tokens.",
+        "That is early in training, and gains may fade later or at larger sizes. So trust this for what to try first,",
+        "and not for what a large model will do.",
     )
 
 
@@ -141,9 +142,9 @@ def claim_sections(folder: Path) -> list[str]:
         sections += [f"### {paper.title}", paper.note, table(["claim", "published", "ours", "verdict"], lines)]
     rule = paragraph(
         "A claim is the sign of a published difference in loss. It *holds* if our verdict under the papers' recipe has",
-        "that sign, and *does not hold* if it has the other. Each is judged as `--against` would, with an interval that",
-        "holds together with those of all rows against the same rival. A verdict is about this size and this text, not",
-        "the paper's.",
+        "that sign, and *does not hold* if it has the other. Each is judged as `--against` would, with an interval",
+        "that holds together with those of all rows against the same rival. A verdict is about this size and this text,",
+        "not the paper's.",
     )
     tally = table(["verdict", "claims"], [[verdict, str(count)] for verdict, count in sorted(verdicts.items())])
     return ["## The papers' claims", rule, tally, *sections]
@@ -189,10 +190,10 @@ def write_page(folders: dict[str, Path], page: Path) -> None:
         f"![Each pathway's difference in loss and its worth in time, under both recipes]({picture.name})",
         "## Each recipe",
         paragraph(
-            "Loss is in nats per token, and brackets hold 95% intervals. *Tokens* is how many the baseline needs for the",
-            "same loss, as a multiple, and *time* is what is left of that at the variant's *speed*. Above 1, the variant",
-            "pays. A narrow model makes a pathway's own work weigh more than it does [at larger sizes](performance.md).",
-            "[Studies](studies.md#verdicts) gives the rule.",
+            "Loss is in nats per token, and brackets hold 95% intervals. *Tokens* is how many the baseline needs for",
+            "the same loss, as a multiple, and *time* is what is left of that at the variant's *speed*. Above 1, the",
+            "variant pays. A narrow model makes a pathway's own work weigh more than it does",
+            "[at larger sizes](performance.md). [Studies](studies.md#verdicts) gives the rule.",
         ),
         *(part for recipe, rows in recipes.items() for part in (f"### Under {RECIPES[recipe]}", recipe_table(rows))),
         "### What the recipe changes",
