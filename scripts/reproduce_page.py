@@ -143,8 +143,8 @@ def claim_sections(folder: Path) -> list[str]:
     rule = paragraph(
         "A claim is the sign of a published difference in loss. It *holds* if our verdict under the papers' recipe has",
         "that sign, and *does not hold* if it has the other. Each is judged as `--against` would, with an interval",
-        "that holds together with those of all rows against the same rival. A verdict is about this size and this text,",
-        "not the paper's.",
+        "that holds together with those of all rows against the same rival. A verdict is about this size and this",
+        "text, not the paper's.",
     )
     tally = table(["verdict", "claims"], [[verdict, str(count)] for verdict, count in sorted(verdicts.items())])
     return ["## The papers' claims", rule, tally, *sections]

@@ -82,16 +82,13 @@ Json run_json(const SeedResult& run, int64_t tokens_per_step, std::optional<doub
 }
 
 Json runs_json(const Pairing& pairing, const StudyResults& study) {
-  // A loss that has turned upward was passed on the way down, long before the end.
-  const auto has_turned = [&study](const SeedResult& run) {
-    return run.measures && has_turned_upward(run.measures->validations, study.margin);
-  };
-  const bool has_target = pairing.is_pair() && std::ranges::none_of(pairing.reference.runs, has_turned);
   Json runs = Json::array();
   for (size_t index = 0; index < pairing.variant.runs.size(); ++index) {
     const std::optional<RunMeasures>& theirs = pairing.reference.runs.at(index).measures;
+    // A loss that has turned upward was passed on the way down, long before the end.
+    const bool has_target = pairing.is_pair() && theirs && !has_turned_upward(theirs->validations, study.margin);
     runs.push_back(run_json(pairing.variant.runs[index], pairing.variant.tokens_per_step,
-                            has_target && theirs ? std::optional(final_loss(*theirs)) : std::nullopt, study.folder));
+                            has_target ? std::optional(final_loss(*theirs)) : std::nullopt, study.folder));
   }
   return runs;
 }

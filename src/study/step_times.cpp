@@ -39,6 +39,27 @@ double time_turn(RunPlan plan) {
   return median(seconds);
 }
 
+std::vector<double> look_up_or_time(const std::vector<StepTimes::Entry>& entries, Json& times) {
+  const JsonFields known(times, "the study's step_seconds");
+  std::vector<std::string> keys;
+  std::vector<RunPlan> plans;
+  for (const StepTimes::Entry& entry : entries) {
+    if (!keys.empty() && (known.has(entry.key) || std::ranges::count(keys, entry.key) > 0)) continue;
+    keys.push_back(entry.key);
+    plans.push_back(entry.plan);
+  }
+  if (keys.size() > 1 || !known.has(keys.front())) {
+    const std::vector<double> measured = time_steps(plans, kTimingRounds);
+    const double drift = known.get_or(keys.front(), measured.front()) / measured.front();
+    for (size_t index = 0; index < keys.size(); ++index) {
+      if (!known.has(keys[index])) times[keys[index]] = measured[index] * drift;
+    }
+  }
+  std::vector<double> seconds(entries.size());
+  std::ranges::transform(entries, seconds.begin(), [&known](const auto& one) { return known.get<double>(one.key); });
+  return seconds;
+}
+
 }  // namespace
 
 std::vector<double> time_steps(const std::vector<RunPlan>& plans, int rounds) {
@@ -67,6 +88,10 @@ Json StepTimes::stored() const {
   return runtime;
 }
 
+std::string StepTimes::key_of(const RunPlan& plan, const Settings& overrides) const {
+  return timing_key(plan, overrides, first_);
+}
+
 std::vector<double> StepTimes::seconds_of(const std::vector<Entry>& entries) {
   return look_up_or_time(entries, first_);
 }
@@ -76,34 +101,11 @@ std::vector<double> StepTimes::seconds_at_seed(const std::vector<Entry>& entries
   const JsonFields seeds(by_seed_, "the study's step_seconds_by_seed");
   Json times = seeds.has(name) ? seeds.raw(name) : Json::object();
   for (const Entry& entry : entries) {
-    const std::string key = timing_key(entry.plan, entry.overrides, first_);
+    const std::string& key = entry.key;
     if (entry.takes_first_timing && !JsonFields(times, seeds.origin()).has(key)) times[key] = first_.at(key);
   }
   std::vector<double> seconds = look_up_or_time(entries, times);
   by_seed_[name] = times;
-  return seconds;
-}
-
-std::vector<double> StepTimes::look_up_or_time(const std::vector<Entry>& entries, Json& times) const {
-  const JsonFields known(times, "the study's step_seconds");
-  const auto key_of = [this](const Entry& entry) { return timing_key(entry.plan, entry.overrides, first_); };
-  std::vector<std::string> keys;
-  std::vector<RunPlan> plans;
-  for (const Entry& entry : entries) {
-    const std::string key = key_of(entry);
-    if (!keys.empty() && (known.has(key) || std::ranges::count(keys, key) > 0)) continue;
-    keys.push_back(key);
-    plans.push_back(entry.plan);
-  }
-  if (keys.size() > 1 || !known.has(keys.front())) {
-    const std::vector<double> measured = time_steps(plans, kTimingRounds);
-    const double drift = known.get_or(keys.front(), measured.front()) / measured.front();
-    for (size_t index = 0; index < keys.size(); ++index) {
-      if (!known.has(keys[index])) times[keys[index]] = measured[index] * drift;
-    }
-  }
-  std::vector<double> seconds(entries.size());
-  std::ranges::transform(entries, seconds.begin(), [&](const Entry& one) { return known.get<double>(key_of(one)); });
   return seconds;
 }
 

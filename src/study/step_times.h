@@ -20,9 +20,12 @@ class StepTimes {
   // From the `runtime` of study.json, or from `stored`.
   explicit StepTimes(const Json& runtime = Json::object());
 
+  // Of a plan that is not yet fitted to the data. `overrides` are what its row and its point set.
+  std::string key_of(const RunPlan& plan, const Settings& overrides) const;
+
   struct Entry {
     RunPlan plan;
-    Settings overrides;               // what its row and its point set
+    std::string key;
     bool takes_first_timing = false;  // in place of one for its seed
   };
   // The baseline comes first. A newcomer is timed beside it, since the machine may have another speed by now.
@@ -34,8 +37,6 @@ class StepTimes {
   Json stored() const;
 
  private:
-  std::vector<double> look_up_or_time(const std::vector<Entry>& entries, Json& times) const;
-
   Json first_;
   Json by_seed_;
 };

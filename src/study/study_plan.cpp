@@ -98,11 +98,13 @@ bool has_time_budget(const PlannedPoint& point) {
 std::vector<StepTimes::Entry> entries_to_time(const PlannedPoint& point) {
   std::vector<StepTimes::Entry> entries;
   entries.reserve(point.rows.size());
-  for (const PlannedRow& row : point.rows) entries.push_back({fit_to_length(row.plan), row.settings});
+  for (const PlannedRow& row : point.rows) entries.push_back({fit_to_length(row.plan), row.timing_key});
   return entries;
 }
 
 void fill_times(PlannedPoint& point, const Study& study, StepTimes& times) {
+  if (!has_time_budget(point) && !study.weighs_cost) return;
+  for (PlannedRow& row : point.rows) row.timing_key = times.key_of(fit_to_length(row.plan), row.settings);
   if (!has_time_budget(point)) return;
   const std::vector<double> seconds = times.seconds_of(entries_to_time(point));
   for (size_t index = 0; index < seconds.size(); ++index) fill_time(point.rows[index], study, seconds[index]);

@@ -47,6 +47,7 @@ struct PlannedRow {
   std::string suffix = {};        // "@lr=0.01", for what the study has changed in it
   std::optional<ChosenRate> chosen_rate = {};
 
+  std::string timing_key = {};  // if it is to be timed
   struct Timed {
     double step_seconds;
     TrainSettings settings;

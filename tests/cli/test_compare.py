@@ -307,7 +307,9 @@ def test_more_seeds_and_variants_redo_nothing(depthroute, command, study, tmp_pa
     (tmp_path / "c.toml").write_text('variants = ["delta", "svformer"]\nseeds = 3')
     result = depthroute(*command, "--out", copy, "--config", tmp_path / "c.toml")
     assert result.stderr.count("already finished") == 4
-    assert [line.split()[0] for line in result.stdout.splitlines()[:4]] == ["variant", "baseline", "delta", "svformer"]
+    answer, table = (part.splitlines() for part in result.stdout.split("\n\n")[:2])
+    assert answer == results(copy)["answer"]
+    assert [line.split()[0] for line in table] == ["variant", "baseline", "delta", "svformer"]
     assert f"Best run: {results(copy)['best_run']}\n" in result.stdout
     assert losses(results(copy)["variants"][1])[:2] == losses(results(study)["variants"][1])
 
@@ -316,9 +318,9 @@ def test_a_diverged_run_does_not_cost_the_others(depthroute, command, tmp_path):
     words = [*command, "--out", tmp_path, "--variants", "resformer:first=1e38,own=1e38", "delta", "--seeds", 1]
     table = depthroute(*words, "--init-std", 1, "--eval-every", 0).stdout
     _, broken, delta = results(tmp_path)["variants"]
-    assert (broken["held_out_loss"], broken["runs"][0]["diverged_at"]) == (None, 1)
+    assert (broken["held_out_loss"], broken["runs"][0]["diverged_at"]) == (None, 0)
     assert (delta["verdict"], delta["interval"]) == ("one seed", None)
-    assert "diverged at step 1" in table
+    assert "diverged at step 0" in table
 
 
 def test_changed_settings_are_refused(refused, command, study):

@@ -67,7 +67,7 @@ def test_each_set_has_its_loss_and_the_whole_is_weighted_by_the_shares(depthrout
     result = train("run", "--mix", *MIX)
     summary = json.loads(result.stdout)
     losses = summary["domain_losses"]
-    assert logged("run", "domain_losses") == [losses]
+    assert logged("run", "domain_losses")[1:] == [losses]
     assert summary["held_out_loss"] == pytest.approx(0.7 * losses["web"] + 0.3 * losses["code"])
     assert f"(web {losses['web']:.4f}, code {losses['code']:.4f})" in result.stderr
     for name in ("web", "code"):

@@ -32,7 +32,7 @@ def assert_resumes(depthroute, unfinished, name):
     # The rows hold times, so these were not trained again.
     assert all(after[run].startswith(log) for run, log in before.items())
     rows = {run: map(json.loads, log.splitlines()) for run, log in after.items()}
-    losses = {run: [row.get("loss", row.get("held_out_loss")) for row in rows[run]] for run in rows}
+    losses = {run: [row.get("loss", row.get("held_out_loss")) for row in rows[run] if row["step"] > 0] for run in rows}
     expected = read(unfinished / "resumed.json")[name]["losses"]
     assert losses == {run: pytest.approx(values, abs=1e-4) for run, values in expected.items()}
 

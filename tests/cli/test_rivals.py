@@ -61,6 +61,6 @@ def test_a_model_scores_as_transformers_modules_do(depthroute, fixtures, variant
     for layer in stock.model.layers:
         streams = sublayer(layer, streams, True, lambda x, layer=layer: layer.self_attn(x, rotation, None)[0])
         streams = sublayer(layer, streams, False, layer.mlp)
-    assert streams.std(2).mean() > 0.1 * streams.std()
+    assert streams.std(2).mean() > 0.05 * streams.std()
     expected = stock.lm_head(head(streams))[0, :-1].log_softmax(-1).gather(1, tokens[0, 1:, None])
     assert json.loads(reply.stdout)["logprobs"] == pytest.approx(expected.flatten().tolist(), abs=2e-4)

@@ -87,7 +87,7 @@ def test_the_loss_falls_on_real_text(finished):
     held_out = {row["step"]: row["held_out_loss"] for row in rows if "grad_norm" not in row}
     assert [row["step"] for row in steps] == list(range(1, STEPS + 1))
     assert steps[0]["loss"] == pytest.approx(math.log(320), abs=0.1)
-    assert list(held_out) == [40, 80, 120]
+    assert list(held_out) == [0, 40, 80, 120]
     assert held_out[120] < held_out[40] < steps[0]["loss"] - 0.5
 
 

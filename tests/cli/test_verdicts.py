@@ -92,9 +92,9 @@ def test_seeds_are_added_until_the_intervals_are_narrow(depthroute, command, tmp
         return np.diff(results["variants"][1]["interval"])[0] / 2, len(results["seeds"]), result.stderr
 
     widths = {seeds: half_width("--seeds", seeds)[0] for seeds in (2, 3, 4)}
-    narrowest = min(widths, key=widths.get)
-    assert narrowest > 2
-    assert half_width("--seeds", 1, "--precision", widths[narrowest] * 1.001)[:2] == (widths[narrowest], narrowest)
+    for wanted in widths.values():
+        enough = min(seeds for seeds, width in widths.items() if width <= wanted)
+        assert half_width("--seeds", 1, "--precision", wanted * 1.001)[:2] == (widths[enough], enough)
     _, seeds, printed = half_width("--precision", 1e-9, "--max-seeds", 5)
     assert (seeds, "raise --max-seeds" in printed) == (5, True)
 
@@ -111,7 +111,7 @@ def test_each_seed_is_timed_anew_and_keeps_its_steps(depthroute, command, tmp_pa
 
 def test_a_report_sets_the_rows_against_another_as_compare_would(depthroute, refused, command, tmp_path):
     words = [*command, "--variants", "delta", "svformer", "--steps", 4, "--out", tmp_path, "--seeds", 2, "--json"]
-    words += ["--sweep", "lr=0.001,0.003", "width/heads=16/2,32/2"]
+    words += ["--sweep", "lr=0.001,0.003", "width/heads=16/2,32/4"]
     direct = json.loads(depthroute(*words, "--against", "delta").stdout)
     delta, baseline, svformer = direct["variants"][:3]
     assert (direct["against"], delta["variant"], baseline["variant"]) == ("delta", "delta", "baseline")

@@ -7,6 +7,7 @@
 #include "run/checkpoints.h"
 #include "run/checksums.h"
 #include "run/run.h"
+#include "study/stored_results.h"
 #include "study/study_folder.h"
 
 namespace depthroute::fuzz {
@@ -74,6 +75,10 @@ bool reports(const Path& folder, const char* kind, decltype(run_content)* conten
   });
 }
 
+Json judged_content(const Path& study, const Json& manifest, RunInspector& inspector) {
+  return study_content(study, manifest, load_results(study), inspector);
+}
+
 bool accepts_run_state(std::string_view input, const Path& study) {
   static const RunPlan plan = baseline_plan();
   const std::vector<std::string> parts = split_parts(input, kStateFiles.size());
@@ -93,7 +98,7 @@ bool accepts_run_state(std::string_view input, const Path& study) {
   const bool changes_run = std::any_of(parts.begin(), parts.end() - 2, [](const auto& part) { return !part.empty(); });
   const bool changes_report = changes("metrics.jsonl") || changes("study.json") || changes("results.json");
   const std::array results{!changes_run || reports(study / kRun, "run", run_content),
-                           !changes_report || reports(study, "study", study_content),
+                           !changes_report || reports(study, "study", judged_content),
                            !changes("state.json") || restores(plan, study / kCheckpoint),
                            !changes_run || resumes_run(plan, study / kRun),
                            !changes("study.json") || resumes_study(plan, study)};
