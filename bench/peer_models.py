@@ -72,8 +72,8 @@ class StackedRouting(Baseline):
         keys = rms_norm(stack, stack.shape[-1:], self.gains[sublayer].to(stack.dtype), EPS)
         if self.heads == 1:
             return ((keys @ self.queries[sublayer]).softmax(0).unsqueeze(-1) * stack).sum(0)
-        scores = (keys * self.queries[sublayer]).unflatten(-1, (self.heads, -1)).sum(-1, keepdim=True)
-        return (scores.softmax(0) * stack.unflatten(-1, (self.heads, -1))).sum(0).flatten(-2)
+        scores = torch.unflatten(keys * self.queries[sublayer], -1, (self.heads, -1)).sum(-1, keepdim=True)
+        return (scores.softmax(0) * torch.unflatten(stack, -1, (self.heads, -1))).sum(0).flatten(-2)
 
     def forward(self, tokens: Tensor) -> Tensor:
         model = self.qwen.model
@@ -99,7 +99,9 @@ def unit(x: Tensor) -> Tensor:
 
 def attend(attention: Any, queries: Tensor, keys: Tensor, values: Tensor, rotation: Rotation) -> Tensor:
     """From the three projections to the sublayer's output."""
-    queries, keys, values = (x.unflatten(-1, (-1, attention.head_dim)).transpose(1, 2) for x in (queries, keys, values))
+    queries, keys, values = (
+        torch.unflatten(x, -1, (-1, attention.head_dim)).transpose(1, 2) for x in (queries, keys, values)
+    )
     queries, keys = apply_rotary_pos_emb(attention.q_norm(queries), attention.k_norm(keys), *rotation)
     attended = scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
     output: Tensor = attention.o_proj(attended.transpose(1, 2).flatten(2))

@@ -24,7 +24,7 @@ def draw(recipes: dict[str, dict[str, Json]], variants: list[str], path: Path) -
                 (loss, row["difference"], row["interval"]),
                 (time, cost.get("time_ratio"), cost.get("time_interval")),
             ]:
-                if ends:
+                if ends and value is not None:
                     axes.plot(ends, [place, place], color=style["color"], linewidth=1.2)
                     axes.plot([value], [place], markersize=5, **style)
             pairs = zip(row["runs"], rows["baseline"]["runs"], strict=True)

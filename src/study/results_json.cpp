@@ -295,6 +295,7 @@ Json scaling_json(const std::vector<Scaling>& all) {
   Json list = Json::array();
   for (const Scaling& scaling : all) {
     std::vector<std::optional<Difference>> ratios;
+    ratios.reserve(scaling.curves.size());
     for (const ScalingCurve& curve : scaling.curves) {
       ratios.push_back(curve.saving ? std::optional(curve.saving->log_ratio) : std::nullopt);
     }

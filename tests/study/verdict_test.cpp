@@ -18,7 +18,7 @@ struct Simulation {
   // The share of studies in which the last row is better, or without a gain, in which any row has a verdict.
   double share() const {
     constexpr int kStudies = 4000;
-    std::mt19937_64 engine(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+    std::mt19937_64 engine(0);  // NOLINT(bugprone-random-generator-seed): the same studies every time
     std::normal_distribution<double> normal;
     const auto run = [&](int64_t row) { return normal(engine) * (row < std::ssize(deviations) ? deviations[row] : 1); };
     int count = 0;

@@ -90,13 +90,13 @@ def worth_figure(rows: list[Json], against: str, styles: Styles) -> Figure:
     return figure
 
 
-def curve_figure(rows: list[Json], kind: str, label: str, styles: Styles) -> Figure:
+def curve_figure(rows: list[Json], kind: str, label: str, styles: Styles, is_fresh: bool) -> Figure:
     figure, all_panels = panels(by_point(rows), styles)
     for axes, own in all_panels:
         for row in own:
             curve, style = row["curves"][kind], styles[row["variant"]]
-            # The first steps would squeeze the rest together.
-            first = max(len(curve["mean"]) // 8, int(curve["tokens"][:1] == [0] and not is_fine_tuning(curve)))
+            # The first steps from random weights would squeeze the rest together.
+            first = max(len(curve["mean"]) // 8, curve["tokens"].count(0)) if is_fresh else 0
             tokens = curve["tokens"][first:]
             axes.plot(tokens, curve["mean"][first:], markevery=max(1, len(tokens) // 8), markersize=3, **style)
             if curve["low"]:
@@ -107,11 +107,6 @@ def curve_figure(rows: list[Json], kind: str, label: str, styles: Styles) -> Fig
         axes.set(xlabel="tokens", ylabel=f"{label} (nats per token)")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
-
-
-def is_fine_tuning(curve: Json) -> bool:
-    """Whether the start lies near enough to the rest to be shown with it."""
-    return bool(curve["mean"][0] < 1.2 * curve["mean"][-1])
 
 
 def speed_figure(rows: list[Json], styles: Styles) -> Figure:
@@ -145,9 +140,10 @@ def figures_of(content: Request) -> Iterator[tuple[str, Figure]]:
     matplotlib.rcdefaults()
     matplotlib.rcParams.update(SETTINGS)
     rows, styles = content["rows"], styles_of(content)
-    yield "training-loss", curve_figure(rows, "loss", "training loss", styles)
+    is_fresh = "from" not in content["manifest"]
+    yield "training-loss", curve_figure(rows, "loss", "training loss", styles, is_fresh)
     if any(row["curves"]["held_out"]["mean"] for row in rows):
-        yield "held-out-loss", curve_figure(rows, "held_out", "held-out loss", styles)
+        yield "held-out-loss", curve_figure(rows, "held_out", "held-out loss", styles, is_fresh)
     if content["kind"] != "study":
         return
     answered, against = answered_rows(content), content["results"]["against"]
