@@ -20,11 +20,11 @@ def draw(recipes: dict[str, dict[str, Json]], variants: list[str], path: Path) -
     for index, (rows, style) in enumerate(zip(recipes.values(), STYLES, strict=True)):
         for place, row in ((place - 0.17 + 0.34 * index, rows[name]) for place, name in enumerate(variants)):
             cost = row["cost"] or {}
-            for axes, value, ends in [
-                (loss, row["difference"], row["interval"]),
-                (time, cost.get("time_ratio"), cost.get("time_interval")),
+            for axes, value, ends, verdict in [
+                (loss, row["difference"], row["interval"], row["verdict"]),
+                (time, cost.get("time_ratio"), cost.get("time_interval"), cost.get("verdict")),
             ]:
-                if ends and value is not None:
+                if ends and value is not None and verdict != "withheld":
                     axes.plot(ends, [place, place], color=style["color"], linewidth=1.2)
                     axes.plot([value], [place], markersize=5, **style)
             pairs = zip(row["runs"], rows["baseline"]["runs"], strict=True)

@@ -67,9 +67,10 @@ def opening(recipes: dict[str, Rows]) -> str:
     widths = [(high - low) / 2 for low, high in ends]
     return paragraph(
         *(answer(recipe, rows) for recipe, rows in recipes.items()),
-        f"The rest is undecided, which is not the same as no effect: the intervals reach {min(widths):.3f} to",
+        f"A gain that is not named may still be there, since the intervals reach {min(widths):.3f} to",
         f"{max(widths):.3f} nats to each side. Within each recipe they all hold together in 95% of studies,",
-        f"and rest on {len(baseline['runs'])} seeds at each variant's own tuned rate. But the model has only",
+        f"and rest on {len(baseline['runs'])} seeds at each variant's own rate. They do not count a poor choice",
+        "of that rate, which rests on one seed. And the model has only",
         f"{baseline['parameters']:,} parameters, and sees {baseline['tokens']:,} tokens.",
         "That is early in training, and gains may fade later or at larger sizes. So trust this for what to try first,",
         "and not for what a large model will do.",
@@ -88,7 +89,8 @@ def recipe_table(rows: Rows) -> str:
                 figure(row["held_out_loss"], ".4f"),
                 figure(row["difference"], "+.3f", row["interval"]),
                 ": ".join(filter(None, [row["verdict"], row["reason"]])) or "-",
-                figure(cost.get("token_ratio"), ".2f", cost.get("token_interval")),
+                figure(cost.get("token_ratio"), ".2f", cost.get("token_interval"))
+                + ", extrapolated" * cost.get("extrapolated", False),
                 figure(cost.get("speed"), ".2f"),
                 figure(cost.get("time_ratio"), ".2f", cost.get("time_interval")),
                 cost_verdict(row),
@@ -110,12 +112,12 @@ def change_table(recipes: dict[str, Rows], variants: list[str]) -> str:
         ]
         for name in ["baseline", *variants]
     }
-    words = {"better": "grows", "worse": "shrinks"}
+    words = {"better": "the modern one", "worse": "the papers'"}
     lines = [
         [f"`{row.variant}`", figure(row.difference, "+.3f", [row.low, row.high]), words.get(row.verdict, row.verdict)]
         for row in study.judge(changes).itertuples()
     ]
-    return table(["variant", "modern minus papers'", "its gain"], lines)
+    return table(["variant", "modern minus papers'", "compares better under"], lines)
 
 
 def claim_line(paper: Paper, claim: Claim, folder: Path) -> list[str]:

@@ -156,15 +156,13 @@ def compare(*, out: Folder, **flags: object) -> Study:
     return load(out)
 
 
-def judge(
-    losses: Mapping[str, Iterable[float | None]], *, against: str = "baseline", margin: float = 0.001
-) -> pd.DataFrame:
+def judge(losses: Mapping[str, Iterable[Any]], *, against: str = "baseline", margin: float = 0.001) -> pd.DataFrame:
     """Sets each variant against the baseline by the rule of `compare`, and gives a line for each.
 
     Every list holds one final loss for each seed, in the same order. NaN, infinity or None is a run that diverged.
     """
     table = {
-        str(name): [float(loss) if loss is not None and math.isfinite(loss) else None for loss in values]
+        str(name): [float(loss) if pd.notna(loss) and math.isfinite(loss) else None for loss in values]
         for name, values in losses.items()
     }
     counts = {name: len(values) for name, values in table.items()}

@@ -1,6 +1,8 @@
 #include "report/curves.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 #include "base/arithmetic.h"
 #include "run/metrics.h"
@@ -24,6 +26,22 @@ Trace average_stretches(const Trace& trace) {
     count = 0;
   }
   return averaged;
+}
+
+// The point that lies as far through the trace as `step` does through `last` steps. Nothing where runs of one length
+// did not all log it.
+std::optional<TracePoint> point_like(const Trace& trace, int64_t step, int64_t last) {
+  if (trace.empty()) return std::nullopt;
+  const int64_t own_last = trace.rbegin()->first;
+  if (own_last == last || last == 0) return trace.contains(step) ? std::optional(trace.at(step)) : std::nullopt;
+  const double place = static_cast<double>(step) / static_cast<double>(last) * static_cast<double>(own_last);
+  const auto after = trace.lower_bound(std::min(own_last, static_cast<int64_t>(std::ceil(place))));
+  if (after == trace.begin()) return after->second;
+  const auto& [before_step, before] = *std::prev(after);
+  const double share = (place - static_cast<double>(before_step)) / static_cast<double>(after->first - before_step);
+  const TracePoint& next = after->second;
+  return TracePoint{std::lerp(before.tokens, next.tokens, share), std::lerp(before.seconds, next.seconds, share),
+                    std::lerp(before.value, next.value, share)};
 }
 
 }  // namespace
@@ -62,14 +80,17 @@ Json combine_traces(const std::vector<Trace>& traces, Band band) {
   for (const auto& [step, first] : traces.front()) {
     std::vector<double> values;
     std::vector<double> seconds;
+    std::vector<double> tokens;
     for (const Trace& trace : traces) {
-      if (!trace.contains(step)) break;
-      values.push_back(trace.at(step).value);
-      seconds.push_back(trace.at(step).seconds);
+      const std::optional<TracePoint> point = point_like(trace, step, traces.front().rbegin()->first);
+      if (!point) break;
+      values.push_back(point->value);
+      seconds.push_back(point->seconds);
+      tokens.push_back(point->tokens);
     }
     if (values.size() < traces.size()) continue;
     const Estimate estimate = estimate_mean(values);
-    curve["tokens"].push_back(first.tokens);
+    curve["tokens"].push_back(mean_of(tokens));
     curve["seconds"].push_back(mean_of(seconds));
     curve["mean"].push_back(estimate.mean);
     if (!estimate.margin) continue;

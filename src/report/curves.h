@@ -36,7 +36,8 @@ Trace subtract_traces(const Trace& trace, const Trace& baseline);
 
 enum class Band : std::uint8_t { range, interval };
 
-// The lists `tokens`, `seconds`, `mean`, `low` and `high`, at the steps that all traces have. With one trace, `low` and
+// The lists `tokens`, `seconds`, `mean`, `low` and `high`, at the steps that all traces have. Traces of
+// other lengths, as under a budget of time, are matched by the share of their run. With one trace, `low` and
 // `high` are empty.
 Json combine_traces(const std::vector<Trace>& traces, Band band);
 

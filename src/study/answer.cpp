@@ -110,7 +110,7 @@ class Answer {
            concat("cost: ", reference_, " needs more time for the same loss"));
     say_of(costs("worse", true), "is not worth its", "are not worth their",
            concat("cost: ", reference_, " reaches the same loss sooner"));
-    say_of(costs("within noise", true), "gains", "gain", "too little to tell whether that pays for the time");
+    say_of(costs("within noise", true), "may or may not be worth its", "may or may not be worth their", "cost");
   }
 
   void judge_sweep() {
@@ -144,11 +144,17 @@ class Answer {
   void judge_trends() {
     for (const Json& trend : results_->at("trends")) {
       const Json& verdict = trend.at("verdict");
-      const std::string subject = concat("gain of ", variant_of(trend), at_point(trend.at("point")));
-      if (verdict == "grows" || verdict == "fades")
-        say("The ", subject, " ", verdict.get<std::string>(), " with size.");
-      if (verdict == "equivalent") say("The ", subject, " does not change with size.");
-      if (verdict == "within noise") say("Whether the ", subject, " grows or fades with size is within noise.");
+      const std::string name = variant_of(trend) + at_point(trend.at("point"));
+      const bool is_clear = verdict == "grows" || verdict == "fades";
+      if (std::ranges::count(names_of(has_verdict("better")), variant_of(trend)) == 0) {
+        if (is_clear) say(name, " compares ", verdict == "grows" ? "better" : "worse", " at larger sizes.");
+      } else if (is_clear) {
+        say("The gain of ", name, " ", verdict.get<std::string>(), " with size.");
+      } else if (verdict == "equivalent") {
+        say("The gain of ", name, " does not change with size.");
+      } else if (verdict == "within noise") {
+        say("Whether the gain of ", name, " grows or fades with size is within noise.");
+      }
     }
   }
 

@@ -86,7 +86,7 @@ class Comparison {
 
  private:
   // The reference at 2^key times its steps.
-  using Budgets = std::map<int, PlannedRow>;
+  using BudgetRows = std::map<int, PlannedRow>;
   static constexpr int kFarthestBudget = 2;
 
   int64_t first_seed() const { return points_.front().rows.front().plan.settings.seed; }
@@ -144,14 +144,15 @@ class Comparison {
   bool widen_budgets() {
     const Json sides = runner_->decide([&] {
       Json wanted = Json::array();
-      for (const PointResults& point : read_results().points) wanted.push_back(losses_beyond_budgets(point));
+      const StudyResults results = read_results();
+      for (const PointResults& point : results.points) wanted.push_back(budgets_wanted(point, results));
       return wanted;
     });
     bool has_added = false;
     for (size_t index = 0; index < points_.size(); ++index) {
-      const auto [above, below] = sides.at(index).get<std::pair<bool, bool>>();
-      if (above && add_budget(points_[index], -kFarthestBudget)) has_added = true;
-      if (below && add_budget(points_[index], kFarthestBudget)) has_added = true;
+      const auto [less, more] = sides.at(index).get<std::pair<bool, bool>>();
+      if (less && add_budget(points_[index], -kFarthestBudget)) has_added = true;
+      if (more && add_budget(points_[index], kFarthestBudget)) has_added = true;
     }
     return has_added;
   }
@@ -231,7 +232,7 @@ class Comparison {
   const Dataset* data_;
   Path folder_;
   std::vector<PlannedPoint> points_;
-  std::map<const PlannedPoint*, Budgets> budgets_;
+  std::map<const PlannedPoint*, BudgetRows> budgets_;
   std::optional<StudyFolder> work_;  // the first rank's
   StepTimes times_;
   std::optional<Runner> runner_;

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <span>
+#include <functional>
 
 #include "base/error.h"
+#include "study/evidence.h"
 #include "study/statistics.h"
 
 namespace depthroute {
@@ -42,15 +43,27 @@ struct BudgetCurve {
   }
 };
 
-std::optional<BudgetCurve> curve_of_seed(const std::vector<const VariantResult*>& budgets, size_t seed) {
+BudgetCurve curve_of_seed(const Budgets& budgets, size_t seed) {
   BudgetCurve curve;
   for (const VariantResult* budget : budgets) {
-    const std::optional<RunMeasures>& run = budget->runs.at(seed).measures;
-    if (!run || (!curve.losses.empty() && final_loss(*run) >= curve.losses.back())) return std::nullopt;
-    curve.losses.push_back(final_loss(*run));
+    curve.losses.push_back(losses_of(*budget, {}).at(seed));
     curve.log_tokens.push_back(std::log(static_cast<double>(budget->tokens())));
   }
   return curve;
+}
+
+Budgets sound_stretch(const Budgets& budgets, const VariantResult& reference, double margin) {
+  const auto follows = [margin](const VariantResult* smaller, const VariantResult* larger) {
+    const std::vector<double> before = losses_of(*smaller, {});
+    return before.size() == smaller->runs.size() &&
+           std::ranges::equal(before, losses_of(*larger, {}), std::greater()) && !has_turned_upward(*smaller, margin) &&
+           !has_turned_upward(*larger, margin);
+  };
+  auto first = std::ranges::find(budgets, &reference);
+  auto end = first + 1;
+  while (first != budgets.begin() && follows(*(first - 1), *first)) --first;
+  while (end != budgets.end() && follows(*(end - 1), *end)) ++end;
+  return {first, end};
 }
 
 // Of a token's time in the row over that in the reference. Steps that were timed in turns say more than runs, which
@@ -68,11 +81,11 @@ std::optional<double> log_slowdown(const Pairing& pairing, size_t seed) {
 
 }  // namespace
 
-std::vector<const VariantResult*> budgets_at(const PointResults& point, const std::vector<PointResults>& points,
-                                             const StudyResults& study) {
+std::optional<Budgets> budgets_at(const PointResults& point, const std::vector<PointResults>& points,
+                                  const StudyResults& study) {
   const VariantResult& reference = point.variants.front();
-  if (study.is_timed()) return {};
-  std::vector<const VariantResult*> budgets = {&reference};
+  if (study.is_timed()) return std::nullopt;
+  Budgets budgets = {&reference};
   for (const Axis& axis : study.axes) {
     const auto is_budget = [](const std::string& name) {
       return name == "steps" || name == "tokens" || name == "warmup";
@@ -86,32 +99,38 @@ std::vector<const VariantResult*> budgets_at(const PointResults& point, const st
   for (const VariantResult& other : reference.other_budgets) budgets.push_back(&other);
   std::ranges::stable_sort(budgets, {}, &VariantResult::tokens);
   budgets.erase(std::ranges::unique(budgets, {}, &VariantResult::tokens).begin(), budgets.end());
-  return budgets;
+  const auto has_others = [](const VariantResult& variant) { return !variant.other_budgets.empty(); };
+  if (budgets.size() < kLeastBudgets && std::ranges::none_of(point.variants, has_others)) return std::nullopt;
+  return sound_stretch(budgets, reference, study.margin);
 }
 
-std::optional<Cost> cost_of(const Pairing& pairing, const std::vector<const VariantResult*>& budgets,
-                            const Difference& loss) {
-  if (budgets.size() < kLeastBudgets) return std::nullopt;
-  if (!loss.objection.empty()) return Cost{.reason = loss.objection};
+Cost cost_of(const Pairing& pairing, const Budgets& budgets, const Difference& loss) {
+  if (!loss.objection.empty()) return {.reason = loss.objection};
+  if (budgets.size() < kLeastBudgets) {
+    return {.reason = concat(name_in_sentence(pairing.reference.name),
+                             pairing.reference.other_budgets.empty()
+                                 ? " has too few budgets; give compare --cost with the same --against"
+                                 : " did not finish three budgets with a loss that kept falling")};
+  }
   Difference tokens;
   Difference time;
   std::vector<double> slopes;
   size_t beyond = 0;
   for (size_t seed = 0; seed < pairing.variant.runs.size(); ++seed) {
-    const std::optional<BudgetCurve> curve = curve_of_seed(budgets, seed);
-    const std::optional<RunMeasures>& run = pairing.variant.runs[seed].measures;
-    if (!curve || !run) {
-      return Cost{.reason = concat(name_in_sentence(pairing.reference.name),
-                                   "'s loss does not fall with each larger budget at every seed")};
-    }
-    const double reached = final_loss(*run);
-    tokens.by_seed.push_back(std::log(static_cast<double>(pairing.variant.tokens())) - curve->log_tokens_at(reached));
-    slopes.push_back(curve->slope_of(curve->segment_of(reached)));
-    beyond += curve->covers(reached) ? 0 : 1;
+    const BudgetCurve curve = curve_of_seed(budgets, seed);
+    const double reached = losses_of(pairing.variant, {}).at(seed);
+    tokens.by_seed.push_back(std::log(static_cast<double>(pairing.variant.tokens())) - curve.log_tokens_at(reached));
+    slopes.push_back(curve.slope_of(curve.segment_of(reached)));
+    beyond += curve.covers(reached) ? 0 : 1;
     if (const auto slowdown = log_slowdown(pairing, seed)) time.by_seed.push_back(tokens.by_seed.back() + *slowdown);
   }
   tokens.of_text = time.of_text = {loss.of_text.value * std::pow(mean_of(slopes), 2), loss.of_text.degrees};
   Cost cost{.tokens = tokens, .time = time, .is_extrapolated = 2 * beyond > slopes.size()};
+  // Beyond the budgets a gain is understated, so it can be shown to pay, but not to lose.
+  if (cost.is_extrapolated && mean_of(tokens.by_seed) < 0 && !time.by_seed.empty() && mean_of(time.by_seed) > 0) {
+    time.objection = concat("its loss lies below that of every budget of ", name_in_sentence(pairing.reference.name));
+    cost.time = time;
+  }
   if (time.by_seed.size() < slopes.size()) {
     cost.time.reset();
     cost.reason = "its runs were timed under other runtime settings";
@@ -119,20 +138,20 @@ std::optional<Cost> cost_of(const Pairing& pairing, const std::vector<const Vari
   return cost;
 }
 
-std::pair<bool, bool> losses_beyond_budgets(const PointResults& point) {
-  const auto mean_losses = [](std::span<const VariantResult> variants) {
-    std::vector<double> means;
-    for (const VariantResult& variant : variants) {
-      const std::vector<double> losses = losses_of(variant, {});
-      if (!losses.empty()) means.push_back(mean_of(losses));
-    }
-    return means;
-  };
-  const std::vector<double> rows = mean_losses(point.variants);
-  std::vector<double> budgets = mean_losses(point.variants.front().other_budgets);
-  std::ranges::copy(mean_losses(std::span(point.variants).first(1)), std::back_inserter(budgets));
-  if (rows.empty() || budgets.empty()) return {false, false};
-  return {std::ranges::max(rows) > std::ranges::max(budgets), std::ranges::min(rows) < std::ranges::min(budgets)};
+std::pair<bool, bool> budgets_wanted(const PointResults& point, const StudyResults& study) {
+  const std::optional<Budgets> budgets = budgets_at(point, study.points, study);
+  const VariantResult& reference = point.variants.front();
+  if (!budgets || !objection_to({reference, reference}, study).empty()) return {false, false};
+  bool wants_less = budgets->size() < kLeastBudgets;
+  bool wants_more = false;
+  for (const VariantResult& variant : point.variants) {
+    if (!objection_to({variant, reference}, study).empty()) continue;
+    const double loss = mean_of(losses_of(variant, {}));
+    wants_less = wants_less || loss > mean_of(losses_of(*budgets->front(), {}));
+    wants_more = wants_more || loss < mean_of(losses_of(*budgets->back(), {}));
+  }
+  // A larger budget is of no use behind one that is unsound.
+  return {wants_less, wants_more && budgets->back() != &reference};
 }
 
 }  // namespace depthroute

@@ -12,6 +12,8 @@
 
 namespace depthroute {
 
+using Budgets = std::vector<const VariantResult*>;
+
 struct Cost {
   // The logarithm of the row's tokens over those that the reference needs, and the same of their times.
   std::optional<Difference> tokens = {};
@@ -21,15 +23,15 @@ struct Cost {
 };
 
 // The point's reference at each budget that it was trained to the end of, from the least: its own, those that --cost
-// added, and those of other `points` along a sweep of the budget.
-std::vector<const VariantResult*> budgets_at(const PointResults& point, const std::vector<PointResults>& points,
-                                             const StudyResults& study);
+// added, and those of other `points` along a sweep of the budget. They end on each side before one that diverged or
+// overfitted, or at which more tokens did not help. Nothing if the study has too few to say anything of cost.
+std::optional<Budgets> budgets_at(const PointResults& point, const std::vector<PointResults>& points,
+                                  const StudyResults& study);
 
-// `loss` is the pairing's own difference. Nothing from fewer than three budgets.
-std::optional<Cost> cost_of(const Pairing& pairing, const std::vector<const VariantResult*>& budgets,
-                            const Difference& loss);
+// `loss` is the pairing's own difference.
+Cost cost_of(const Pairing& pairing, const Budgets& budgets, const Difference& loss);
 
-// Whether some row's mean loss lies above that of all the reference's budgets, and whether some row's lies below.
-std::pair<bool, bool> losses_beyond_budgets(const PointResults& point);
+// Whether the reference is wanted at a smaller budget than it has, and whether at a larger one.
+std::pair<bool, bool> budgets_wanted(const PointResults& point, const StudyResults& study);
 
 }  // namespace depthroute

@@ -227,13 +227,14 @@ class PointRows {
   }
 
   std::vector<Json> cost_fields() const {
-    const std::vector<const VariantResult*> budgets = budgets_at(*point_, *table_, *study_);
+    const std::optional<Budgets> budgets = budgets_at(*point_, *table_, *study_);
     std::vector<std::optional<Cost>> costs;
     std::vector<std::optional<Difference>> tokens;
     std::vector<std::optional<Difference>> times;
     for (const std::optional<Evidence>& evidence : evidence_) {
       const std::optional<Cost> cost =
-          evidence ? cost_of(pairing(costs.size()), budgets, evidence->difference) : std::nullopt;
+          evidence && budgets ? std::optional(cost_of(pairing(costs.size()), *budgets, evidence->difference))
+                              : std::nullopt;
       costs.push_back(cost);
       tokens.push_back(cost ? cost->tokens : std::nullopt);
       times.push_back(cost ? cost->time : std::nullopt);

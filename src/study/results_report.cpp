@@ -152,7 +152,7 @@ std::string format_trends(const Json& trends) {
         std::find_if(first, trends.end(), [&](const Json& one) { return one.at("point") != first->at("point"); });
     text += tabulate(Json(first, end), {number_column("slope", "slope", as_difference),
                                         interval_column("interval", as_difference),
-                                        text_column("its gain", "verdict"),
+                                        text_column("any gain", "verdict"),
                                         {"", note_cell}});
     first = end;
   }
@@ -259,6 +259,12 @@ std::string format_notes(const Json& results) {
                 ", the mean of ", seeds, " paired seeds.\n",
                 "+/- gives intervals that all hold together in 95% of studies; one that includes 0 is within noise.\n");
   notes += format_verdict_notes(answered_rows(results));
+  const Json& answered = answered_rows(results);
+  const auto lacks_cost = [](const Json& row) { return row.at("verdict") == "better" && row.at("cost").is_null(); };
+  if (!results.at("tokens").is_null() && results.at("seconds").is_null() &&
+      std::any_of(answered.begin(), answered.end(), lacks_cost)) {
+    notes += "To learn whether a gain is worth its time, run this again with --cost.\n";
+  }
   if (!results.at("tuned").empty()) {
     const Json& rows = results.at("variants");
     const bool has_edge =

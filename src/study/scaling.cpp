@@ -54,9 +54,11 @@ std::string objection_along(const SweepSlice& slice, size_t index, const StudyRe
   return "";
 }
 
-std::optional<Saving> saving_of(const Series& variant, const Series& baseline, const std::string& objection) {
+std::optional<Saving> saving_of(const Series& variant, const Series& baseline, const std::string& objection,
+                                const StudyResults& study) {
   if (count_distinct(variant.xs) < kLeastPoints) return std::nullopt;
   std::vector<double> log_ratios;
+  std::vector<double> worths;  // of a nat, in the logarithm of x
   for (size_t seed = 0; seed < variant.results.front()->runs.size(); ++seed) {
     const auto our_losses = losses_of_seed(variant, seed);
     const auto their_losses = losses_of_seed(baseline, seed);
@@ -70,11 +72,17 @@ std::optional<Saving> saving_of(const Series& variant, const Series& baseline, c
     const std::optional<double> their_log = theirs->log_x_at(target);
     if (!our_log || !their_log) return std::nullopt;
     log_ratios.push_back(*our_log - *their_log);
+    worths.push_back(1 / (ours->exponent * (target - ours->floor)));
   }
   if (log_ratios.empty()) return std::nullopt;
   const double needed = baseline.xs.back() * std::exp(mean_of(log_ratios));
-  return Saving{{.by_seed = log_ratios, .objection = objection},
-                needed < variant.xs.front() || needed > variant.xs.back()};
+  // The largest point's noise stands for that of all.
+  const std::optional<Evidence> last = weigh({*variant.results.back(), *baseline.results.back()}, {}, study);
+  const Difference noise = last ? last->difference : Difference();
+  const double worth = mean_of(worths);
+  return Saving{
+      {log_ratios, {noise.of_text.value * worth * worth, noise.of_text.degrees}, noise.bias * worth, objection},
+      needed < variant.xs.front() || needed > variant.xs.back()};
 }
 
 ScalingCurve mean_curve(const Series& series) {
@@ -97,7 +105,7 @@ std::optional<Scaling> fit_slice(const SweepSlice& slice, bool over_parameters, 
   for (size_t index = 1; index < slice.points.front()->variants.size(); ++index) {
     const Series series = series_of(slice, index, over_parameters);
     scaling.curves.emplace_back(mean_curve(series)).saving =
-        saving_of(series, baseline, objection_along(slice, index, study));
+        saving_of(series, baseline, objection_along(slice, index, study), study);
   }
   return scaling;
 }

@@ -34,6 +34,10 @@ def read(path):
     return json.loads(path.read_text())
 
 
+def page_content(study):
+    return json.loads(re.search(r'id="content">(.*?)</script>', (study / "report.html").read_text())[1])
+
+
 def losses(row):
     return np.array([run["held_out_loss"] for run in row["runs"]])
 
@@ -105,6 +109,8 @@ def test_each_seed_is_timed_anew_and_keeps_its_steps(depthroute, command, tmp_pa
     for row in first:
         assert len({run["step_seconds"] for run in row["runs"]}) == 2
         assert all(run["steps"] == max(1, round(0.02 / run["step_seconds"])) for run in row["runs"])
+    for row in page_content(tmp_path)["rows"]:
+        assert row["curves"]["held_out"]["mean"][-1] == pytest.approx(row["held_out_loss"])
     later = json.loads(depthroute(*words, "--seed", 1, "--seeds", 1).stdout)["variants"]
     assert [row["runs"] for row in later] == [row["runs"][1:] for row in first]
 
@@ -119,7 +125,7 @@ def test_a_report_sets_the_rows_against_another_as_compare_would(depthroute, ref
 
     stored = json.loads(depthroute(*words).stdout)
     depthroute("report", tmp_path, "--against", "delta")
-    page = json.loads(re.search(r'id="content">(.*?)</script>', (tmp_path / "report.html").read_text())[1])
+    page = page_content(tmp_path)
     assert [row["interval"] for row in page["rows"]] == [row["interval"] for row in direct["variants"]]
     assert (page["results"]["answer"], page["results"]["trends"]) == (direct["answer"], direct["trends"])
     assert read(tmp_path / "results.json") == stored

@@ -211,6 +211,20 @@ TEST(Cost, IsWithheldWhereMoreTokensDoNotHelpTheBaseline) {
   EXPECT_TRUE(cost["token_ratio"].is_null());
 }
 
+TEST(Cost, LeavesOutABudgetThatOverfitsAndNeverCallsAnUnderstatedGainWorse) {
+  VariantResult baseline = with_tokens("baseline", {1, 1, 1});
+  baseline.other_budgets = {with_tokens("", {1, 1, 1}, 2), with_tokens("", {1, 1, 1}, 5),
+                            with_tokens("", {0.51, 0.51, 0.51}, 20)};
+  for (SeedResult& run : baseline.other_budgets.back().runs) {
+    run.measures = RunMeasures{{{5, 5, 1}, {20, 20, loss_after(1020)}}, 1000};
+  }
+  const Json rows = results_of(
+      {baseline, with_tokens("a", {1.009, 1.01, 1.011}), with_tokens("slow", {1.59, 1.6, 1.61})})["variants"];
+  EXPECT_NEAR(rows[1]["cost"]["token_ratio"].get<double>(), 1.01, 0.005);
+  EXPECT_LT(rows[2]["cost"]["time_interval"][1].get<double>(), 1);
+  EXPECT_EQ(rows[2]["cost"]["verdict"], "withheld");
+}
+
 TEST(Cost, ASweepOfBudgetsNeedsNoFurtherRuns) {
   const Json rows = sweep_results({"steps=10,20,40"}, [](const Json& point) {
     const auto steps = point["steps"].get<int64_t>();

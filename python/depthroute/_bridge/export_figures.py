@@ -53,17 +53,23 @@ def draw_interval(axes: Axes, place: int, value: float, ends: list[float] | None
     axes.plot([value], [place], markersize=6, **style)
 
 
-def forest(rows: list[Json], reference_at: float, label: str) -> tuple[Figure, Axes]:
+def marked(row: Json, judged: Json) -> str:
+    """A row that is drawn like the others must say if it is less sound."""
+    marks = ["withheld"] * (judged["verdict"] == "withheld") + ["extrapolated"] * judged.get("extrapolated", False)
+    return row_label(row) + "".join(f" ({mark})" for mark in marks) + " (diverged)" * (not finished(row))
+
+
+def forest(rows: list[str], reference_at: float, label: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(6.5, 1.3 + 0.3 * len(rows)), layout="constrained")
     axes = figure.add_subplot(xlabel=label, ylim=(len(rows) - 0.4, -0.6))
-    axes.set_yticks(range(len(rows)), [row_label(row) for row in rows])
+    axes.set_yticks(range(len(rows)), rows)
     axes.axvline(reference_at, color="black", linewidth=0.8)
     return figure, axes
 
 
 def difference_figure(rows: list[Json], against: str, styles: Styles) -> Figure:
     pairs = [(row, point[0]) for point in by_point(rows) for row in point[1:]]
-    figure, axes = forest([row for row, _ in pairs], 0, f"held-out loss minus that of {against} (nats per token)")
+    figure, axes = forest([marked(row, row) for row, _ in pairs], 0, f"held-out loss minus that of {against}, in nats")
     for place, (row, reference) in enumerate(pairs):
         theirs = {run["seed"]: run["held_out_loss"] for run in finished(reference)}
         seeds = [run["held_out_loss"] - theirs[run["seed"]] for run in finished(row) if run["seed"] in theirs]
@@ -77,7 +83,9 @@ def difference_figure(rows: list[Json], against: str, styles: Styles) -> Figure:
 
 
 def worth_figure(rows: list[Json], against: str, styles: Styles) -> Figure:
-    figure, axes = forest(rows, 1, f"what {against} needs for the same loss, as a multiple")
+    figure, axes = forest(
+        [marked(row, row["cost"]) for row in rows], 1, f"what {against} needs for the same loss, as a multiple"
+    )
     for place, row in enumerate(rows):
         cost, color = row["cost"], styles[row["variant"]]["color"]
         for offset, kind, face in [(-0.15, "token", "white"), (0.15, "time", color)]:

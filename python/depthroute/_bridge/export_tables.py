@@ -40,19 +40,25 @@ def with_interval(value: float | None, ends: list[float] | None, form: str) -> s
     return shown(value, form) + (f" [{ends[0]:{form}}, {ends[1]:{form}}]" if ends else "")
 
 
+def verdict_text(judged: Json) -> str:
+    return ": ".join(filter(None, [judged.get("verdict"), judged.get("reason")])) or DASH
+
+
 def result_line(row: Json, against: str) -> dict[str, str]:
     cost = row["cost"] or {}
     return {
         "Variant": row_label(row),
-        "Rate": shown(row.get("lr"), "g"),
+        "Rate": shown(row.get("lr"), "g") + " (edge)" * row.get("lr_at_edge", False),
         "Pathway rate": shown(row.get("pathway_lr"), "g"),
         "Seeds": str(len(finished(row))),
         "Held-out loss (mean ± SD)": mean_and_deviation([run["held_out_loss"] for run in finished(row)]),
         f"Difference from {against} [95%]": with_interval(row["difference"], row["interval"], "+.4f"),
-        "Verdict": row["verdict"] or DASH,
+        "Verdict": verdict_text(row) if finished(row) else "diverged",
         "Speed": shown(cost.get("speed") or row["relative_speed"], ".2f"),
-        "Token ratio [95%]": with_interval(cost.get("token_ratio"), cost.get("token_interval"), ".2f"),
+        "Token ratio [95%]": with_interval(cost.get("token_ratio"), cost.get("token_interval"), ".2f")
+        + " (extrapolated)" * cost.get("extrapolated", False),
         "Time ratio [95%]": with_interval(cost.get("time_ratio"), cost.get("time_interval"), ".2f"),
+        "Verdict in time": verdict_text(cost),
         "Parameters": f"{row['parameters']:,}",
     }
 

@@ -51,7 +51,7 @@ function trendCard() {
   const columns = [
     ["Variant", (trend) => variantLabel(trend.variant)],
     ["Setting", (trend) => pointText(trend.point) || DASH],
-    ["Its gain", (trend) => trend.verdict],
+    ["Any gain", (trend) => trend.verdict],
     ["Why", (trend) => trend.reason ?? DASH],
     ["Slope", (trend) => signed(trend.slope)],
     ["95% interval", (trend) => span(trend.interval)],
