@@ -98,7 +98,7 @@ def variants_in_a_study(rounds: int) -> None:
 
 
 def sharing_cores(rounds: int) -> None:
-    """The demo's model beside other work on the same cores, as a share of its speed alone."""
+    """The tiny preset beside other work on the same cores, as a share of its speed alone."""
 
     def speed(_: object = None) -> float:
         run = bench("tiny", "--batch", 8, "--variants", "baseline", "--steps", 4, "--rounds", 5)
