@@ -250,12 +250,14 @@ def test_scaling_fits_are_scipys(depthroute, command, tmp_path, sweep, over):
         expected = scipy_fit(curve["x"], curve["held_out_loss"])
         assert list(curve["fit"].values()) == pytest.approx(expected, rel=1e-4, abs=1e-6)
 
-    xs, rows, log_ratios = scaling["curves"][0]["x"], results(tmp_path)["variants"], []
+    xs, rows, log_ratios, worths = scaling["curves"][0]["x"], results(tmp_path)["variants"], [], []
     for seed in range(3):
         theirs, ours = (scipy_fit(xs, [losses(row)[seed] for row in rows[start::2]]) for start in [0, 1])
         target = theirs[0] + theirs[1] * xs[-1] ** -theirs[2]
         log_ratios.append(np.log(ours[1] / (target - ours[0])) / ours[2] - np.log(xs[-1]))
-    low, high = stats.ttest_1samp(log_ratios, 0).confidence_interval()
+        worths.append(1 / (ours[2] * (target - ours[0])))
+    variance, degrees = text_noise(rows[-1], rows[-2], 0)
+    low, high = paired_interval(log_ratios, [(variance * np.mean(worths) ** 2, degrees)], 1, 2).expected
     assert scaling["curves"][1]["saved"] == pytest.approx(1 - np.exp(np.mean(log_ratios)), abs=1e-4)
     assert scaling["curves"][1]["interval"] == pytest.approx([1 - np.exp(high), 1 - np.exp(low)], abs=1e-4)
 
