@@ -33,6 +33,12 @@ def test_the_text_has_three_domains_and_no_document_twice(tmp_path):
     assert 5e6 < sum(map(len, texts["code"])) < 8e6
 
 
+def test_the_page_follows_from_the_stored_runs(tmp_path):
+    script("reproduce_page.py", ROOT / "results", tmp_path / "results.md")
+    assert (tmp_path / "results.md").read_text() == (ROOT / "docs" / "results.md").read_text()
+    assert "gated-residual" in (tmp_path / "results.svg").read_text()
+
+
 def test_a_stored_study_is_extended_without_training_again_and_its_claims_are_judged(depthroute, tmp_path):
     for name, source in {"one": gzip, "other": subprocess}.items():
         (tmp_path / name).write_bytes(Path(source.__file__).read_bytes())
