@@ -15,8 +15,8 @@ def draw(recipes: dict[str, dict[str, Json]], variants: list[str], path: Path) -
     """`recipes` holds each recipe's rows by variant, under the name for its legend."""
     matplotlib.rcParams.update({"font.size": 10, "svg.fonttype": "none", "svg.hashsalt": "depthroute"})
     figure = Figure(figsize=(9, 1.4 + 0.42 * len(variants)), layout="constrained")
-    loss = figure.add_subplot(1, 2, 1, xlabel="held-out loss minus the baseline's, in nats (left is better)")
-    time = figure.add_subplot(1, 2, 2, xlabel="the baseline's time for that loss, as a multiple (right pays)")
+    loss = figure.add_subplot(1, 2, 1, xlabel="loss minus the baseline's, in nats\n(left is better)")
+    time = figure.add_subplot(1, 2, 2, xlabel="the baseline's time for that loss, as a multiple\n(right of 1 pays)")
     for index, (rows, style) in enumerate(zip(recipes.values(), STYLES, strict=True)):
         for place, row in ((place - 0.17 + 0.34 * index, rows[name]) for place, name in enumerate(variants)):
             cost = row["cost"] or {}

@@ -175,7 +175,8 @@ def describe_setup(baseline: Json, manifest: Json) -> str:
         ["rates", "`lr` in steps of two, on one seed of its own. A pathway's tensors take the same rate"],
         [
             "speeds",
-            f"on {runtime['device']} ({runtime['instruction_set']}) in {settings['dtype']}, timed for each seed beside another run",
+            f"on {runtime['device']} ({runtime['instruction_set']}) in {settings['dtype']}, "
+            "timed for each seed beside another run",
         ],
     ]
     return table(["", ""], lines)
