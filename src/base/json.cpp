@@ -139,6 +139,10 @@ std::string to_json_line(const Json& value) {
   return printable(value.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
+std::string to_plain_text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : to_json_line(value);
+}
+
 JsonFields::JsonFields(const Json& object, std::string origin) : object_(&object), origin_(std::move(origin)) {
   if (!object.is_object()) fail(origin_, ": expected a JSON object, not ", describe(object));
 }

@@ -26,6 +26,8 @@ void write_json_file(const Path& path, const Json& value);
 
 // One line; invalid UTF-8 in strings becomes U+FFFD.
 std::string to_json_line(const Json& value);
+// The same, but a string stands bare.
+std::string to_plain_text(const Json& value);
 
 // Typed access to an object's fields, with errors that name the origin and the key. A null counts as absent.
 // T is bool, int64_t, double or std::string.

@@ -9,6 +9,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/format_version.h"
+#include "base/inner_path.h"
 #include "run/held_out_losses.h"
 #include "run/manifest.h"
 #include "run/result.h"
@@ -107,7 +108,7 @@ VariantResult read_row(const Json& json, const StudyResults& study, const std::s
 Settings read_point(const Json& row) {
   Settings settings;
   for (const auto& [name, value] : row.at("point").items()) {
-    settings.push_back(Setting::make(name, value.is_string() ? value.get<std::string>() : to_json_line(value)));
+    settings.push_back(Setting::make(name, to_plain_text(value)));
   }
   return settings;
 }
@@ -162,15 +163,15 @@ StudyResults read_study(const Json& json, const Path& folder, const std::string&
   return study;
 }
 
-void require_runs_inside(const Json& json, const std::string& origin) {
-  if (!json.is_structured()) return;
-  if (json.is_object() && json.contains("seed")) {
-    const Path folder = Path(JsonFields(json, origin).get<std::string>("folder")).lexically_normal();
-    require(folder.is_relative() && !folder.empty() && *folder.begin() != "..", origin, ": the run ", folder,
-            " lies outside the study");
-    return;
+// Of rows, or of a row's other budgets.
+void require_runs_inside(const Json& rows, const std::string& origin) {
+  for (const Json& row : rows) {
+    for (const Json& run : JsonFields(row, origin).raw("runs")) {
+      const auto folder = JsonFields(run, origin).get<std::string>("folder");
+      require(stays_inside(folder), origin, ": the run ", Path(folder), " lies outside the study");
+    }
+    if (row.contains("other_budgets")) require_runs_inside(row.at("other_budgets"), origin);
   }
-  for (const Json& part : json) require_runs_inside(part, origin);
 }
 
 }  // namespace

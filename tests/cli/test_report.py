@@ -282,6 +282,8 @@ def test_bad_input_is_refused_and_spares_the_page(refused, copy, tmp_path):
         ({"format_version": 2}, "newer release"),
         ({"variants": []}, "list of rows"),
         ({"variants": [escaping]}, "outside the study"),
+        ({"variants": [escaping | {"seed": 0, "folder": "a"}]}, "outside the study"),
+        ({"variants": [{"variant": "baseline", "runs": [], "other_budgets": [escaping]}]}, "outside the study"),
     ]:
         (copy / "results.json").write_text(json.dumps(results | change))
         assert expected in refused("report", copy)
