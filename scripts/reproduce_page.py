@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from reproduce_claims import PAPERS, Claim, Paper
-from reproduce_figure import draw
+from reproduce_figure import draw, seed_differences
 from reproduce_store import restore
 
 from depthroute import study
@@ -101,17 +101,10 @@ def recipe_table(rows: Rows) -> str:
 
 
 def change_table(recipes: dict[str, Rows], variants: list[str]) -> str:
-    def differences(rows: Rows, name: str) -> list[float]:
-        pairs = zip(rows[name]["runs"], rows["baseline"]["runs"], strict=True)
-        return [(ours["held_out_loss"] or math.nan) - (theirs["held_out_loss"] or math.nan) for ours, theirs in pairs]
-
-    changes = {
-        name: [
-            new - old
-            for new, old in zip(differences(recipes["modern"], name), differences(recipes["papers"], name), strict=True)
-        ]
-        for name in ["baseline", *variants]
-    }
+    changes = {}
+    for name in ["baseline", *variants]:
+        modern, papers = (seed_differences(recipes[recipe], name) for recipe in ("modern", "papers"))
+        changes[name] = [new - old for new, old in zip(modern, papers, strict=True)]
     words = {"better": "the modern one", "worse": "the papers'"}
     lines = [
         [f"`{row.variant}`", figure(row.difference, "+.3f", [row.low, row.high]), words.get(row.verdict, row.verdict)]

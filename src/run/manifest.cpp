@@ -13,10 +13,7 @@
 namespace depthroute {
 namespace {
 
-std::string format_value(const Json& value) {
-  if (value.is_null()) return "none";
-  return value.is_string() ? value.get<std::string>() : to_json_line(value);
-}
+std::string format_value(const Json& value) { return value.is_null() ? "none" : to_plain_text(value); }
 
 // A file from before the setting existed lacks it.
 Json value_in(const Json& description, const SettingSpec& spec) {

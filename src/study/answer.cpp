@@ -184,7 +184,7 @@ const Json& answered_rows(const Json& results) {
 std::string at_point(const Json& point) {
   std::string text;
   for (const auto& [name, value] : point.items()) {
-    text += concat(" ", name, "=", value.is_string() ? value.get<std::string>() : to_json_line(value));
+    text += concat(" ", name, "=", to_plain_text(value));
   }
   return text.empty() ? text : " at" + text;
 }

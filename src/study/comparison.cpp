@@ -123,7 +123,7 @@ class Comparison {
     const PlannedRow& reference = reference_of(point);
     const Schedule& schedule = reference.plan.settings.schedule;
     const int64_t steps = std::llround(std::ldexp(static_cast<double>(schedule.steps), doublings));
-    if (std::abs(doublings) > kFarthestBudget || steps < 2 || budgets_[&point].contains(doublings)) return false;
+    if (steps < 2 || budgets_[&point].contains(doublings)) return false;
     Settings changes = {{"steps", concat(steps)}};
     if (2 * schedule.warmup > steps) changes.push_back({"warmup", concat(schedule.warmup * steps / schedule.steps)});
     const PlannedRow row = reference.with(changes, *study_);
@@ -137,7 +137,7 @@ class Comparison {
 
   void plan_first_budgets(const PlannedPoint& point) {
     add_budget(point, -1);
-    if (!add_budget(point, 1)) add_budget(point, -2);
+    if (!add_budget(point, 1)) add_budget(point, -kFarthestBudget);
   }
 
   // Adds budgets where a row's loss lies beyond all of the reference's.

@@ -125,17 +125,15 @@ Cost cost_of(const Pairing& pairing, const Budgets& budgets, const Difference& l
     if (const auto slowdown = log_slowdown(pairing, seed)) time.by_seed.push_back(tokens.by_seed.back() + *slowdown);
   }
   tokens.of_text = time.of_text = {loss.of_text.value * std::pow(mean_of(slopes), 2), loss.of_text.degrees};
-  Cost cost{.tokens = tokens, .time = time, .is_extrapolated = 2 * beyond > slopes.size()};
-  // Beyond the budgets a gain is understated, so it can be shown to pay, but not to lose.
-  if (cost.is_extrapolated && mean_of(tokens.by_seed) < 0 && !time.by_seed.empty() && mean_of(time.by_seed) > 0) {
-    time.objection = concat("its loss lies below that of every budget of ", name_in_sentence(pairing.reference.name));
-    cost.time = time;
-  }
+  const bool is_extrapolated = 2 * beyond > slopes.size();
   if (time.by_seed.size() < slopes.size()) {
-    cost.time.reset();
-    cost.reason = "its runs were timed under other runtime settings";
+    return {tokens, std::nullopt, is_extrapolated, "its runs were timed under other runtime settings"};
   }
-  return cost;
+  // Beyond the budgets a gain is understated, so it can be shown to pay, but not to lose.
+  if (is_extrapolated && mean_of(tokens.by_seed) < 0 && mean_of(time.by_seed) > 0) {
+    time.objection = concat("its loss lies below that of every budget of ", name_in_sentence(pairing.reference.name));
+  }
+  return {tokens, time, is_extrapolated};
 }
 
 std::pair<bool, bool> budgets_wanted(const PointResults& point, const StudyResults& study) {

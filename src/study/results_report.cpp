@@ -258,8 +258,8 @@ std::string format_notes(const Json& results) {
           : concat(
                 ", the mean of ", seeds, " paired seeds.\n",
                 "+/- gives intervals that all hold together in 95% of studies; one that includes 0 is within noise.\n");
-  notes += format_verdict_notes(answered_rows(results));
   const Json& answered = answered_rows(results);
+  notes += format_verdict_notes(answered);
   const auto lacks_cost = [](const Json& row) { return row.at("verdict") == "better" && row.at("cost").is_null(); };
   if (!results.at("tokens").is_null() && results.at("seconds").is_null() &&
       std::any_of(answered.begin(), answered.end(), lacks_cost)) {

@@ -55,7 +55,7 @@ Settings timed_settings(const RunPlan& plan, const Settings& overrides) {
     const bool counts =
         spec.on_resume == OnResume::free ? find_setting(overrides, spec.name).has_value() : value != spec.when_absent;
     if (!spec.changes_step_time || !counts) continue;
-    timed.push_back({spec.name, value.is_string() ? value.get<std::string>() : to_json_line(value)});
+    timed.push_back({spec.name, to_plain_text(value)});
   }
   return timed;
 }

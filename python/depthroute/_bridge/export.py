@@ -6,9 +6,13 @@ from .export_tables import tables_of, to_latex, to_markdown
 
 
 def run(content: Request, send: Send) -> None:
-    files = {f"{name}.{kind}": render(figure, kind) for name, figure in figures_of(content) for kind in ("svg", "pdf")}
-    for name, table in tables_of(content):
-        files |= {f"{name}.tex": to_latex(table).encode(), f"{name}.md": to_markdown(table).encode()}
-    for name, data in files.items():
+    def send_file(name: str, data: bytes) -> None:
         send(name.encode())
         send(data)
+
+    for name, figure in figures_of(content):
+        for kind in ("svg", "pdf"):
+            send_file(f"{name}.{kind}", render(figure, kind))
+    for name, table in tables_of(content):
+        send_file(f"{name}.tex", to_latex(table).encode())
+        send_file(f"{name}.md", to_markdown(table).encode())

@@ -48,7 +48,7 @@ def panels(points: list[list[Json]], styles: Styles) -> tuple[Figure, list[tuple
     return figure, list(zip(all_axes, points, strict=True))
 
 
-def draw_interval(axes: Axes, place: int, value: float, ends: list[float] | None, style: Json) -> None:
+def draw_interval(axes: Axes, place: float, value: float, ends: list[float] | None, style: Json) -> None:
     axes.plot(ends or [], [place, place] if ends else [], color=style["color"])
     axes.plot([value], [place], markersize=6, **style)
 
@@ -90,9 +90,8 @@ def worth_figure(rows: list[Json], against: str, styles: Styles) -> Figure:
         cost, color = row["cost"], styles[row["variant"]]["color"]
         for offset, kind, face in [(-0.15, "token", "white"), (0.15, "time", color)]:
             if cost[f"{kind}_ratio"] is not None:
-                ends = cost[f"{kind}_interval"] or []
-                axes.plot(ends, [place + offset] * len(ends), color=color)
-                axes.plot([cost[f"{kind}_ratio"]], [place + offset], "o", color=color, markerfacecolor=face)
+                style = {"color": color, "marker": "o", "markerfacecolor": face, "linestyle": ""}
+                draw_interval(axes, place + offset, cost[f"{kind}_ratio"], cost[f"{kind}_interval"], style)
     keys = [Line2D([], [], color="grey", marker="o", markerfacecolor=face) for face in ("white", "grey")]
     figure.legend(keys, ["tokens, with 95% interval", "time, with 95% interval"], loc="outside upper right", ncols=2)
     return figure
